@@ -1,0 +1,23 @@
+# The wheel: two extensions, the library beside them, and the program in the environment's bin/.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.SABIModule)
+
+function(add_extension name)
+  list(TRANSFORM ARGN PREPEND python/native/ OUTPUT_VARIABLE sources)
+  Python_add_library(${name} MODULE USE_SABI 3.10 WITH_SOABI ${sources})
+  target_include_directories(${name} PRIVATE include src)
+  install(TARGETS ${name} DESTINATION hotlap)
+endfunction()
+
+add_extension(_record record.c zone.c tasks.c)
+target_link_libraries(_record PRIVATE hotlap)
+set_target_properties(_record PROPERTIES INSTALL_RPATH $ORIGIN)
+
+add_extension(_report report.c)
+target_link_libraries(_report PRIVATE hotlap_report)
+
+install(TARGETS hotlap LIBRARY DESTINATION hotlap NAMELINK_SKIP)
+install(TARGETS hotlap_program DESTINATION ${SKBUILD_SCRIPTS_DIR})
+install(FILES ${boot_files} DESTINATION hotlap/_boot)
+install(FILES python/hotlap.pth DESTINATION .)
+# One module for the package, the .pth file and sitecustomize, so a process has one copy of it.
+install(FILES python/boot/_hotlap_hooks.py DESTINATION .)

@@ -1,0 +1,202 @@
+"""Tells libhotlap when PyTorch is imported, and of an uncaught exception.
+
+Under `hotlap run` this loads in every Python 3.8 or later, whether or not hotlap is installed
+there. It imports nothing until one of the two happens, and nothing that goes wrong in it may reach
+the program.
+"""
+
+from __future__ import annotations
+
+import _thread
+import atexit
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType, TracebackType
+    from typing import Any
+
+_SONAME = "libhotlap.so.1"
+_CHECK_NAME = "hotlap::check"
+
+_library_path = os.environ.get("HOTLAP_LIBRARY", _SONAME)
+_library: Any = None
+_lock = _thread.allocate_lock()
+_has_joined_run = False
+_noted_exception = False
+
+
+def _load_library() -> Any:
+    global _library
+    if _library is None:
+        import ctypes
+
+        # PyDLL keeps the GIL, which makes the calls one at a time. A copy that is already loaded
+        # comes first, since a process has one recorder.
+        try:
+            _library = ctypes.PyDLL(_SONAME, mode=os.RTLD_NOLOAD)
+        except OSError:
+            _library = ctypes.PyDLL(_library_path)
+    return _library
+
+
+def _call(function: str, *arguments: Any) -> int:
+    try:
+        return int(getattr(_load_library(), function)(*arguments))
+    except Exception:
+        return 0
+
+
+def _encode(text: str) -> bytes:
+    return text.replace("\0", "\\0").encode("utf-8", "backslashreplace")
+
+
+# ---- PyTorch ----
+
+
+def _run_known_work(torch: Any) -> bytes | None:
+    try:
+        with torch.autograd.profiler.record_function(_CHECK_NAME):
+            torch.empty(0, device="cpu")
+    except Exception as error:
+        return _encode(f"a known operator raised {error!r}")
+    return None
+
+
+def _hook(torch: ModuleType) -> None:
+    # A thread that finds the check under way leaves the rest to the one that is running it.
+    if _lock.acquire(blocking=False):
+        try:
+            if _call("hotlap_pytorch_begin_check"):
+                failure: bytes | None = b"the check was interrupted"
+                try:
+                    failure = _run_known_work(torch)
+                finally:
+                    _call("hotlap_pytorch_end_check", failure)
+        finally:
+            _lock.release()
+    _call("hotlap_pytorch_update")
+
+
+class _TorchLoader:
+    """Stands in for PyTorch's loader until the import starts, and then puts it back."""
+
+    def __init__(self, spec: ModuleSpec) -> None:
+        self._spec = spec
+        self._loader: Any = spec.loader
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_loader":  # a copy that is being unpickled
+            raise AttributeError(name)
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        self._spec.loader = module.__loader__ = self._loader
+        _call("hotlap_pytorch_loading")
+        try:
+            self._loader.exec_module(module)
+        except BaseException:
+            _call("hotlap_pytorch_end_check", None)
+            raise
+        _hook(module)
+
+
+class _TorchFinder:
+    """Finds nothing of its own. It stays in sys.meta_path, which another import may be walking."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name != "torch" or name in sys.modules or self not in sys.meta_path:
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec is not None:
+                if hasattr(spec.loader, "exec_module"):
+                    spec.loader = _TorchLoader(spec)  # type: ignore[assignment]
+                return spec
+        return None
+
+
+_finder = _TorchFinder()
+
+
+def follow_recording() -> None:
+    """Hooks PyTorch while there is a recording: now, or when the program imports it."""
+    torch = sys.modules.get("torch")
+    if torch is not None:
+        _hook(torch)
+    elif _finder not in sys.meta_path:
+        sys.meta_path.insert(0, _finder)
+
+
+# ---- Uncaught exceptions ----
+
+
+def _place_of(error: BaseException, traceback: TracebackType | None) -> tuple[str, int]:
+    """The innermost line of the program's own code, else the innermost of all."""
+    if isinstance(error, SyntaxError) and error.filename and error.lineno:
+        return error.filename, error.lineno
+    standard_library = os.path.dirname(os.__file__) + os.sep
+    innermost, own = ("", 0), None
+    while traceback is not None:
+        file = traceback.tb_frame.f_code.co_filename
+        innermost = (file, traceback.tb_lineno or 0)
+        if "-packages/" not in file and not file.startswith((standard_library, "<frozen ")):
+            own = innermost
+        traceback = traceback.tb_next
+    return own or innermost
+
+
+def _note_exception(error: BaseException, traceback: TracebackType | None) -> None:
+    global _noted_exception
+    # An exception that a prompt or a test runner shows did not end the program.
+    reached_the_top = traceback is None or traceback.tb_frame.f_back is None
+    if _noted_exception or not reached_the_top or hasattr(sys, "ps1"):
+        return
+    _noted_exception = True
+    kind = type(error)
+    prefix = "" if kind.__module__ in ("builtins", "__main__") else f"{kind.__module__}."
+    try:
+        message = str(error)
+    except Exception:
+        message = "<exception str() failed>"
+    file, line = _place_of(error, traceback)
+    texts = (prefix + kind.__qualname__, message, file)
+    _call("hotlap_note_exception", *map(_encode, texts), line)
+
+
+def _note_last_exception() -> None:
+    error = getattr(sys, "last_value", None)
+    if isinstance(error, BaseException):
+        _note_exception(error, getattr(sys, "last_traceback", None))
+
+
+def _watch_exceptions() -> None:
+    # The hook is in time for a process that then hangs and is killed. The exit handler covers a
+    # program that replaces the hook.
+    show = sys.excepthook
+
+    def excepthook(
+        kind: type[BaseException], error: BaseException, traceback: TracebackType | None
+    ) -> None:
+        show(kind, error, traceback)
+        _note_last_exception()
+
+    # Some libraries install their own hook only if they find these two the same.
+    if show is sys.__excepthook__:
+        sys.__excepthook__ = excepthook
+    sys.excepthook = excepthook
+    atexit.register(_note_last_exception)
+
+
+def join_run() -> None:
+    """Call in a process that `hotlap run` is recording."""
+    global _has_joined_run
+    if not _has_joined_run and os.environ.get("HOTLAP_RECORDING"):
+        _has_joined_run = True
+        _watch_exceptions()
+        follow_recording()

@@ -1,0 +1,124 @@
+/* The operator table: the call tree summed by name. */
+#include "analyze/report.h"
+
+static const struct {
+    const char *name;
+    hl_sort_key key;
+} sort_keys[] = {
+    {"cpu_time_total", HL_SORT_CPU_TOTAL},
+    {"self_cpu_time_total", HL_SORT_SELF_CPU},
+    {"device_time_total", HL_SORT_DEVICE_TOTAL},
+    {"self_device_time_total", HL_SORT_SELF_DEVICE},
+    {"count", HL_SORT_COUNT},
+    {"cuda_time_total", HL_SORT_DEVICE_TOTAL},
+    {"self_cuda_time_total", HL_SORT_SELF_DEVICE},
+};
+
+hotlap_status hl_parse_sort_key(const char *name, hl_sort_key *key)
+{
+    hl_buffer valid = {0};
+    for (size_t at = 0; at < HL_COUNT(sort_keys); at++) {
+        if (strcmp(name, sort_keys[at].name) == 0) {
+            *key = sort_keys[at].key;
+            hl_buffer_free(&valid);
+            return HOTLAP_OK;
+        }
+        hl_buffer_printf(&valid, "%s%s", at ? ", " : "", sort_keys[at].name);
+    }
+    hl_set_error("unknown sort key '%s'. The keys are %s", name, hl_buffer_string(&valid));
+    hl_buffer_free(&valid);
+    return HOTLAP_ERR_ARGUMENT;
+}
+
+/* A device key falls back on its CPU twin, which decides where there is no device time. */
+static uint64_t sort_value(const hl_op *op, hl_sort_key key)
+{
+    switch (key) {
+    case HL_SORT_COUNT:
+        return op->count;
+    case HL_SORT_CPU_TOTAL:
+    case HL_SORT_DEVICE_TOTAL:
+        return op->cpu_total_ns;
+    default:
+        return op->self_cpu_ns;
+    }
+}
+
+static int compare_ops(const void *left, const void *right, void *key_pointer)
+{
+    const hl_op *a = left, *b = right;
+    hl_sort_key key = *(const hl_sort_key *)key_pointer;
+    int order = HL_COMPARE(sort_value(b, key), sort_value(a, key));
+    order = order ? order : strcmp(a->name.text, b->name.text);
+    return order ? order : strcmp(a->name.kind, b->name.kind);
+}
+
+typedef struct row_sum {
+    hl_offset row;
+    uint64_t count, total_ns, self_ns, longest_ns;
+} row_sum;
+
+typedef HL_VECTOR(row_sum) row_sums;
+
+static bool sum_nodes(const hl_tally *tally, row_sums *sums)
+{
+    hl_map places = {0};
+    const hl_node_block *node = NULL;
+    while ((node = hl_tally_next(tally, node, HL_BLOCK_NODE))) {
+        uint64_t place = hl_map_get(&places, hl_hash_number(node->row));
+        if (!place) {
+            if (!HL_APPEND(*sums) || !hl_map_put(&places, hl_hash_number(node->row), sums->count))
+                break;
+            place = sums->count;
+        }
+        row_sum *sum = &sums->items[place - 1];
+        sum->row = node->row;
+        sum->count += node->count;
+        sum->total_ns += node->total_ticks;
+        sum->self_ns += node->self_ticks;
+        sum->longest_ns = HL_MAX(sum->longest_ns, node->max_ticks);
+    }
+    hl_map_free(&places);
+    return !node;
+}
+
+static hl_op finish_op(const hl_tally *tally, const row_sum *sum)
+{
+    const hl_row_block *row = hl_block_at(tally->base, sum->row);
+    hl_op op = {
+        .name = hl_label_of(hl_block_at(tally->base, row->name)),
+        .count = hl_not_negative(sum->count - row->merged_count),
+        .cpu_total_ns = hl_not_negative(sum->total_ns - row->merged_ticks),
+    };
+    /* Call paths are rounded to nanoseconds one by one, which must not put a part above its whole. */
+    op.self_cpu_ns = HL_MIN(hl_not_negative(sum->self_ns), op.cpu_total_ns);
+    if (op.count == 1) {
+        op.spread = (hl_spread){1, op.cpu_total_ns, op.cpu_total_ns, op.cpu_total_ns};
+    } else if (op.count) {
+        hl_histogram histogram;
+        hl_histogram_of_row(&histogram, tally, row);
+        op.spread = hl_histogram_spread(&histogram, HL_MIN(sum->longest_ns, op.cpu_total_ns));
+    }
+    return op;
+}
+
+bool hl_tabulate_ops(hl_report *report, hl_sort_key sort)
+{
+    const hl_tally *tally = &report->profile->sum.tally;
+    row_sums sums = {0};
+    bool is_whole = sum_nodes(tally, &sums);
+    for (size_t at = 0; is_whole && at < sums.count; at++) {
+        hl_op op = finish_op(tally, &sums.items[at]);
+        if (!op.count)
+            continue;
+        hl_op *added = HL_APPEND(report->ops);
+        is_whole = added != NULL;
+        if (added)
+            *added = op;
+        report->self_cpu_ns += op.self_cpu_ns;
+    }
+    HL_VECTOR_FREE(sums);
+    if (report->ops.count)
+        qsort_r(report->ops.items, report->ops.count, sizeof(hl_op), compare_ops, &sort);
+    return is_whole;
+}

@@ -1,0 +1,95 @@
+#include "base/buffer.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Adds `size` bytes that the caller must fill. */
+static char *grow(hl_buffer *buffer, size_t size)
+{
+    if (buffer->failed)
+        return NULL;
+    size_t needed = buffer->size + size + 1;
+    if (needed > buffer->capacity || !buffer->bytes) {
+        size_t capacity = HL_MAX(needed, HL_MAX(buffer->capacity * 2, (size_t)256));
+        char *bytes = needed > size ? realloc(buffer->bytes, capacity) : NULL;
+        if (!bytes) {
+            buffer->failed = true;
+            return NULL;
+        }
+        buffer->bytes = bytes;
+        buffer->capacity = capacity;
+    }
+    char *added = buffer->bytes + buffer->size;
+    buffer->size += size;
+    buffer->bytes[buffer->size] = '\0';
+    return added;
+}
+
+void *hl_buffer_extend(hl_buffer *buffer, size_t size)
+{
+    char *added = grow(buffer, size);
+    return added ? memset(added, 0, size) : NULL;
+}
+
+void hl_buffer_add(hl_buffer *buffer, const void *bytes, size_t size)
+{
+    char *added = size ? grow(buffer, size) : NULL;
+    if (added)
+        memcpy(added, bytes, size);
+}
+
+void hl_buffer_text(hl_buffer *buffer, const char *text)
+{
+    hl_buffer_add(buffer, text, strlen(text));
+}
+
+void hl_buffer_repeat(hl_buffer *buffer, char byte, size_t count)
+{
+    char *added = grow(buffer, count);
+    if (added)
+        memset(added, byte, count);
+}
+
+void hl_buffer_vprintf(hl_buffer *buffer, const char *format, va_list arguments)
+{
+    char small[128];
+    va_list again;
+    va_copy(again, arguments);
+    int length = vsnprintf(small, sizeof small, format, arguments);
+    char *added = length > 0 ? grow(buffer, (size_t)length) : NULL;
+    if (added && (size_t)length < sizeof small)
+        memcpy(added, small, (size_t)length);
+    else if (added)
+        vsnprintf(added, (size_t)length + 1, format, again);
+    va_end(again);
+}
+
+void hl_buffer_printf(hl_buffer *buffer, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    hl_buffer_vprintf(buffer, format, arguments);
+    va_end(arguments);
+}
+
+void hl_buffer_truncate(hl_buffer *buffer, size_t size)
+{
+    if (size < buffer->size) {
+        buffer->size = size;
+        buffer->bytes[size] = '\0';
+    }
+}
+
+void hl_buffer_free(hl_buffer *buffer)
+{
+    free(buffer->bytes);
+    *buffer = (hl_buffer){0};
+}
+
+void hl_copy_text(char *to, size_t capacity, const char *text)
+{
+    size_t length = strnlen(text, capacity - 1);
+    memcpy(to, text, length);
+    to[length] = '\0';
+}

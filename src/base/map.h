@@ -1,0 +1,42 @@
+/* A hash table from well-mixed, non-zero 64-bit keys to non-zero 64-bit values.
+ * A zeroed map is empty. */
+#ifndef HL_BASE_MAP_H
+#define HL_BASE_MAP_H
+
+#include "base/common.h"
+
+typedef struct hl_map_slot {
+    uint64_t key;
+    uint64_t value;
+} hl_map_slot;
+
+typedef struct hl_map {
+    hl_map_slot *slots;
+    size_t mask;
+    size_t count;
+} hl_map;
+
+/* For a map that has had hl_map_reserve() or hl_map_put() succeed. Zero when the key is absent. */
+HL_INLINE uint64_t hl_map_probe(const hl_map *map, uint64_t key)
+{
+    for (size_t at = key & map->mask;; at = (at + 1) & map->mask) {
+        const hl_map_slot *slot = &map->slots[at];
+        if (HL_LIKELY(slot->key == key))
+            return slot->value;
+        if (!slot->key)
+            return 0;
+    }
+}
+
+static inline uint64_t hl_map_get(const hl_map *map, uint64_t key)
+{
+    return map->slots ? hl_map_probe(map, key) : 0;
+}
+
+/* Makes room for one more key, so that the next put cannot fail. False when out of memory. */
+bool hl_map_reserve(hl_map *map);
+bool hl_map_put(hl_map *map, uint64_t key, uint64_t value);
+void hl_map_remove(hl_map *map, uint64_t key);
+void hl_map_free(hl_map *map);
+
+#endif

@@ -1,0 +1,76 @@
+#include "base/procfs.h"
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/hash.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+bool hl_procfs_read(pid_t pid, const char *file, hl_buffer *out)
+{
+    char path[96];
+    if (pid == HL_THIS_PROCESS)
+        snprintf(path, sizeof path, "/proc/self/%s", file);
+    else
+        snprintf(path, sizeof path, "/proc/%d/%s", (int)pid, file);
+    return hl_read_file(path, out) && out->size;
+}
+
+/* Fields are numbered as in proc(5). `state` points to the space before field 3. */
+static uint64_t stat_field(const char *state, int field)
+{
+    for (int at = 3; state && at < field; at++)
+        state = strchr(state + 1, ' ');
+    return state ? strtoull(state, NULL, 10) : 0;
+}
+
+bool hl_procfs_stat(pid_t pid, hl_process_stat *out)
+{
+    hl_buffer text = {0};
+    /* The name before this bracket may hold spaces and brackets of its own. */
+    const char *name_end = hl_procfs_read(pid, "stat", &text) ? strrchr(text.bytes, ')') : NULL;
+    bool found = name_end && name_end[1] == ' ';
+    if (found)
+        *out = (hl_process_stat){
+            .parent = (pid_t)stat_field(name_end + 1, 4),
+            .birth = stat_field(name_end + 1, 22),
+            .waited_for_a_child = stat_field(name_end + 1, 11) != 0,
+            .is_zombie = name_end[2] == 'Z',
+        };
+    hl_buffer_free(&text);
+    return found;
+}
+
+static uint64_t status_bytes(const hl_buffer *status, const char *key)
+{
+    const char *line = strstr(hl_buffer_string(status), key);
+    return line ? strtoull(line + strlen(key), NULL, 10) * HL_KIB : 0;
+}
+
+bool hl_procfs_memory(pid_t pid, hl_process_memory *out)
+{
+    hl_buffer status = {0};
+    hl_procfs_read(pid, "status", &status);
+    *out = (hl_process_memory){status_bytes(&status, "\nVmHWM:"), status_bytes(&status, "\nVmLib:")};
+    hl_buffer_free(&status);
+    return out->peak_rss_bytes != 0;
+}
+
+uint64_t hl_boot_id(void)
+{
+    char uuid[64];
+    if (hl_read_text("/proc/sys/kernel/random/boot_id", uuid, sizeof uuid) < 36)
+        return 0;
+    return strtoull(uuid, NULL, 16) << 32 ^ strtoull(uuid + 24, NULL, 16);
+}
+
+uint64_t hl_random_id(void)
+{
+    uint64_t id = 0;
+    if (getrandom(&id, sizeof id, GRND_NONBLOCK) != sizeof id)
+        id = hl_hash_number(hl_unix_ns() ^ (uint64_t)getpid() << 40);
+    return id ? id : 1;
+}

@@ -1,0 +1,20 @@
+/* Finds functions in libraries that hotlap is not linked to. */
+#ifndef HL_BASE_SYMBOLS_H
+#define HL_BASE_SYMBOLS_H
+
+#include "base/error.h"
+
+typedef struct hl_symbol {
+    const char *name;
+    size_t offset; /* of the function pointer to fill, within the caller's struct */
+    bool optional; /* left NULL when missing */
+} hl_symbol;
+
+/* The handle of a library that the process has already loaded, or NULL. Loads nothing. */
+void *hl_loaded_library(const char *soname);
+
+/* Fills `functions` from the table. The error names the first required symbol that is missing. */
+hotlap_status hl_find_symbols(void *library, const char *library_name, const hl_symbol *symbols,
+                              size_t count, void *functions);
+
+#endif

@@ -1,0 +1,47 @@
+#include "base/vector.h"
+
+#include <string.h>
+
+void *hl_vector_append(void *items_pointer, size_t *count, size_t *capacity, size_t item_size)
+{
+    char *items;
+    memcpy(&items, items_pointer, sizeof items);
+    if (*count == *capacity) {
+        size_t larger = *capacity ? *capacity * 2 : 8;
+        items = reallocarray(items, larger, item_size);
+        if (!items)
+            return NULL;
+        memcpy(items_pointer, &items, sizeof items);
+        *capacity = larger;
+    }
+    return memset(items + item_size * (*count)++, 0, item_size);
+}
+
+bool hl_strings_add(hl_strings *strings, const char *text)
+{
+    char *copy = strdup(text);
+    char **slot = copy ? HL_APPEND(*strings) : NULL;
+    if (!slot) {
+        free(copy);
+        return false;
+    }
+    *slot = copy;
+    return true;
+}
+
+static int compare_strings(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+void hl_strings_sort(hl_strings *strings)
+{
+    HL_SORT(*strings, compare_strings);
+}
+
+void hl_strings_free(hl_strings *strings)
+{
+    HL_EACH (text, *strings)
+        free(*text);
+    HL_VECTOR_FREE(*strings);
+}

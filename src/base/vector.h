@@ -1,0 +1,45 @@
+/* Growable arrays. A zeroed vector is empty. */
+#ifndef HL_BASE_VECTOR_H
+#define HL_BASE_VECTOR_H
+
+#include "base/common.h"
+
+#include <stdlib.h>
+
+#define HL_VECTOR(type)                                                                            \
+    struct {                                                                                       \
+        type *items;                                                                               \
+        size_t count, capacity;                                                                    \
+    }
+
+/* Appends a zeroed item and points to it. NULL when out of memory. */
+#define HL_APPEND(vector)                                                                          \
+    ((__typeof__((vector).items))hl_vector_append(&(vector).items, &(vector).count,                \
+                                                  &(vector).capacity, sizeof(*(vector).items)))
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): `item` is declared here */
+#define HL_EACH(item, vector)                                                                      \
+    for (__typeof__(*(vector).items) *item = (vector).items;                                       \
+         item && item < (vector).items + (vector).count; item++)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+#define HL_SORT(vector, compare)                                                                   \
+    ((vector).count ? qsort((vector).items, (vector).count, sizeof(*(vector).items), compare)      \
+                    : (void)0)
+
+#define HL_VECTOR_FREE(vector)                                                                     \
+    (free((vector).items), (vector).items = NULL, (vector).count = (vector).capacity = 0)
+
+/* -1, 0 or 1, for sort functions. */
+#define HL_COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
+
+void *hl_vector_append(void *items_pointer, size_t *count, size_t *capacity, size_t item_size);
+
+typedef HL_VECTOR(char *) hl_strings;
+
+/* Appends a copy of `text`. False when out of memory. */
+bool hl_strings_add(hl_strings *strings, const char *text);
+void hl_strings_sort(hl_strings *strings);
+void hl_strings_free(hl_strings *strings);
+
+#endif

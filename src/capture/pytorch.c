@@ -1,0 +1,283 @@
+/* Every operator passes through at::RecordFunction, which takes process-wide callbacks. That is a
+ * C++ interface and no promised ABI, so it is described here by hand and tried on known work before
+ * it is trusted. */
+#include "capture/pytorch.h"
+
+#include "base/symbols.h"
+#include "record/span.h"
+#include "tally/pytorch_names.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define LIBRARY "libtorch_cpu.so"
+
+/* ---- PyTorch's side ---- */
+
+typedef struct torch_record torch_record; /* at::RecordFunction */
+typedef void any_function(void);
+
+enum { SCOPE_COUNT = 10, SCOPE_RECORD_FUNCTION = 7 };
+
+/* at::RecordFunctionCallback, which is passed by value. */
+typedef struct torch_callback {
+    any_function *start;
+    void (*end)(const torch_record *record, void *context);
+    double sampling_probability;
+    bool scopes[SCOPE_COUNT];
+    /* Whether inputs, outputs and ids are wanted, and room for a later PyTorch to read more. */
+    bool zeros[38];
+} torch_callback;
+
+typedef struct torch_functions {
+    uint64_t (*add_callback)(torch_callback callback);
+    void (*remove_callback)(uint64_t handle);
+    const char *(*name)(const torch_record *record);
+    bool (*is_async)(const torch_record *record);
+} torch_functions;
+
+static const hl_symbol symbols[] = {
+    {"_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE",
+     offsetof(torch_functions, add_callback), false},
+    {"_ZN2at14removeCallbackEm", offsetof(torch_functions, remove_callback), false},
+    {"_ZNK2at14RecordFunction4nameEv", offsetof(torch_functions, name), false},
+    {"_ZNK2at14RecordFunction7isAsyncEv", offsetof(torch_functions, is_async), false},
+};
+
+static torch_functions torch;
+
+/* A start callback returns a std::unique_ptr, which C++ does through a hidden pointer to the
+ * result. These define `entry`, which makes the result null and calls `body` with the record. */
+#if defined(__x86_64__)
+#define START_CALLBACK(entry, body)                                                                \
+    static void **entry(void **result, const torch_record *record)                                 \
+    {                                                                                              \
+        *result = NULL;                                                                            \
+        body(record);                                                                              \
+        return result;                                                                             \
+    }
+#else
+/* The hidden pointer is in x8, which C cannot name. "hint 34" marks a target of indirect calls. */
+#define START_CALLBACK(entry, body)                                                                \
+    __attribute__((used, visibility("hidden"))) void entry##_body(const torch_record *record);     \
+    void entry##_body(const torch_record *record)                                                  \
+    {                                                                                              \
+        body(record);                                                                              \
+    }                                                                                              \
+    __attribute__((visibility("hidden"))) void entry(void);                                        \
+    __asm__(".pushsection .text\n.p2align 2\n.type " #entry ", %function\n" #entry ":\n"           \
+            "hint 34\nstr xzr, [x8]\nb " #entry "_body\n.popsection");
+#endif
+
+/* A record does not tell its scope, so each group of scopes has a callback of its own. */
+typedef struct torch_hook {
+    uint64_t operators, annotations;
+    bool is_on;
+} torch_hook;
+
+static torch_hook add_hook(any_function *start_operator, any_function *start_annotation,
+                     void (*end)(const torch_record *, void *))
+{
+    torch_callback operators = {.start = start_operator, .end = end, .sampling_probability = 1};
+    torch_callback annotations = {.start = start_annotation, .end = end, .sampling_probability = 1};
+    for (int scope = 0; scope < SCOPE_COUNT; scope++)
+        (scope == SCOPE_RECORD_FUNCTION ? &annotations : &operators)->scopes[scope] = true;
+    return (torch_hook){torch.add_callback(operators), torch.add_callback(annotations), true};
+}
+
+static void remove_hook(torch_hook *hook)
+{
+    if (!hook->is_on)
+        return;
+    torch.remove_callback(hook->operators);
+    torch.remove_callback(hook->annotations);
+    hook->is_on = false;
+}
+
+/* ---- Recording ---- */
+
+/* Ends are matched by the record's address, since record_function spans need not nest. */
+HL_INLINE uint64_t key_of(const torch_record *record)
+{
+    if (!record)
+        __builtin_unreachable();
+    return (uintptr_t)record;
+}
+
+static __attribute__((noinline)) void begin_new_operator(const char *name, size_t length,
+                                                         uint64_t key)
+{
+    if (!hl_pytorch_hides(name, length))
+        hl_begin_slowly(name, length, HL_KIND_OP, key);
+}
+
+HL_INLINE void begin_operator(const torch_record *record)
+{
+    const char *name = torch.name(record);
+    size_t length = strlen(name);
+    if (HL_UNLIKELY(!hl_begin_quickly(hl_name_of(name, length, HL_KIND_OP).hash, key_of(record))))
+        begin_new_operator(name, length, key_of(record));
+}
+
+static void begin_annotation(const torch_record *record)
+{
+    const char *name = torch.name(record);
+    size_t length = strlen(name);
+    hl_pytorch_unnumber(&name, &length);
+    if (hl_begin(name, length, HL_KIND_ZONE, key_of(record)) && torch.is_async(record))
+        hl_suspend(key_of(record));
+}
+
+START_CALLBACK(on_operator_start, begin_operator)
+START_CALLBACK(on_annotation_start, begin_annotation)
+
+static void on_end(const torch_record *record, void *context)
+{
+    (void)context;
+    hl_end(key_of(record));
+}
+
+/* ---- The check ---- */
+
+/* The known work must give exactly these events, in this order. */
+typedef enum check_stage {
+    AWAITING_ANNOTATION,
+    AWAITING_OPERATOR,
+    AWAITING_OPERATOR_END,
+    AWAITING_ANNOTATION_END,
+    PASSED
+} check_stage;
+
+static const char *const stage_failures[] = {
+    [AWAITING_ANNOTATION] = "it did not report a known record_function by name",
+    [AWAITING_OPERATOR] = "it did not report a known operator by name",
+    [AWAITING_OPERATOR_END] = "it did not report the end of a known operator",
+    [AWAITING_ANNOTATION_END] = "it did not report the end of a known record_function",
+};
+
+static struct {
+    torch_hook hook;
+    pthread_t thread;
+    check_stage stage;
+    const torch_record *annotation, *op;
+} check;
+
+static bool is_mapped(const void *address)
+{
+    uintptr_t page_size = (uintptr_t)sysconf(_SC_PAGESIZE);
+    int error = errno;
+    bool mapped = msync((char *)address - (uintptr_t)address % page_size, 1, MS_ASYNC) == 0;
+    errno = error;
+    return mapped;
+}
+
+/* If the interface has changed, what should be a pointer may be anything. */
+static bool is_awaited(check_stage stage, const torch_record *record, const char *expected_name)
+{
+    if (!pthread_equal(pthread_self(), check.thread) || check.stage != stage || !is_mapped(record))
+        return false;
+    const char *name = torch.name(record);
+    return is_mapped(name) && strcmp(name, expected_name) == 0 && !torch.is_async(record);
+}
+
+static void check_annotation(const torch_record *record)
+{
+    if (is_awaited(AWAITING_ANNOTATION, record, HL_PYTORCH_CHECK_NAME)) {
+        check.annotation = record;
+        check.stage++;
+    }
+}
+
+static void check_operator(const torch_record *record)
+{
+    if (is_awaited(AWAITING_OPERATOR, record, "aten::empty")) {
+        check.op = record;
+        check.stage++;
+    }
+}
+
+START_CALLBACK(on_checked_annotation_start, check_annotation)
+START_CALLBACK(on_checked_operator_start, check_operator)
+
+static void on_checked_end(const torch_record *record, void *context)
+{
+    if (context || !pthread_equal(pthread_self(), check.thread))
+        return;
+    if ((check.stage == AWAITING_OPERATOR_END && record == check.op) ||
+        (check.stage == AWAITING_ANNOTATION_END && record == check.annotation))
+        check.stage++;
+}
+
+/* ---- Driven from Python ---- */
+
+static hl_source_state state;
+static torch_hook recording_hook;
+
+static void set_state(hl_source_state new_state, const char *reason)
+{
+    state = new_state;
+    hl_note_source(HL_SOURCE_PYTORCH, state, reason);
+}
+
+static bool is_decided(void)
+{
+    return state != HL_SOURCE_ABSENT && state != HL_SOURCE_LOADING;
+}
+
+void hotlap_pytorch_loading(void)
+{
+    if (state == HL_SOURCE_ABSENT)
+        set_state(HL_SOURCE_LOADING, NULL);
+}
+
+static hotlap_status find_functions(void)
+{
+    void *library = hl_loaded_library(LIBRARY);
+    if (!library)
+        return HL_FAIL(HOTLAP_ERR_UNAVAILABLE, "it has not loaded " LIBRARY);
+    return hl_find_symbols(library, LIBRARY, symbols, HL_COUNT(symbols), &torch);
+}
+
+int hotlap_pytorch_begin_check(void)
+{
+    if (is_decided() || check.hook.is_on)
+        return 0;
+    if (hl_run_options() & HL_RING_NO_OPS) {
+        set_state(HL_SOURCE_SWITCHED_OFF, NULL);
+        return 0;
+    }
+    if (find_functions() != HOTLAP_OK) {
+        set_state(HL_SOURCE_FAILED, hl_error());
+        return 0;
+    }
+    check.thread = pthread_self();
+    check.stage = AWAITING_ANNOTATION;
+    check.hook = add_hook((any_function *)on_checked_operator_start,
+                          (any_function *)on_checked_annotation_start, on_checked_end);
+    return 1;
+}
+
+void hotlap_pytorch_end_check(const char *failure)
+{
+    if (is_decided())
+        return;
+    if (!check.hook.is_on) { /* the import failed, and may be tried again */
+        set_state(HL_SOURCE_ABSENT, NULL);
+        return;
+    }
+    remove_hook(&check.hook);
+    if (!failure && check.stage != PASSED)
+        failure = stage_failures[check.stage];
+    set_state(failure ? HL_SOURCE_FAILED : HL_SOURCE_ATTACHED, failure);
+}
+
+void hotlap_pytorch_update(void)
+{
+    if (state != HL_SOURCE_ATTACHED || !hotlap_is_recording())
+        remove_hook(&recording_hook);
+    else if (!recording_hook.is_on)
+        recording_hook = add_hook((any_function *)on_operator_start,
+                                  (any_function *)on_annotation_start, on_end);
+}

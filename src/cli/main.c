@@ -1,0 +1,53 @@
+#include "cli/options.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+static const hl_command *const commands[] = {&hl_run_command, &hl_report_command};
+
+static void show_usage(FILE *stream)
+{
+    fputs("hotlap shows where a machine-learning job's time and memory go.\n\n", stream);
+    for (size_t at = 0; at < HL_COUNT(commands); at++)
+        fprintf(stream, "  hotlap %s [OPTION...] %s\n      %s\n", commands[at]->name,
+                commands[at]->operands, commands[at]->summary);
+    fputs("\n`hotlap COMMAND --help` lists a command's options.\n", stream);
+}
+
+/* Otherwise a file of ours could become stderr. The stand-ins close on exec, so that the job finds
+ * its descriptors as closed as they were. */
+static void fill_closed_stdio(void)
+{
+    int fd;
+    do
+        fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    while (fd >= 0 && fd <= STDERR_FILENO);
+    if (fd >= 0)
+        close(fd);
+}
+
+int main(int argc, char **argv)
+{
+    fill_closed_stdio();
+    if (argc < 2) {
+        show_usage(stderr);
+        return 2;
+    }
+    for (size_t at = 0; at < HL_COUNT(commands); at++)
+        if (strcmp(argv[1], commands[at]->name) == 0)
+            return commands[at]->run(argv);
+
+    if (strcmp(argv[1], "--version") == 0) {
+        puts("hotlap " HOTLAP_VERSION);
+        return 0;
+    }
+    if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0 || strcmp(argv[1], "help") == 0) {
+        show_usage(stdout);
+        return 0;
+    }
+    hl_say("unknown command '%s'. To profile a program, put `run` before it", argv[1]);
+    show_usage(stderr);
+    return 2;
+}

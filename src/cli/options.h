@@ -1,0 +1,44 @@
+/* Flags, described once for both parsing and --help. */
+#ifndef HL_CLI_OPTIONS_H
+#define HL_CLI_OPTIONS_H
+
+#include "base/error.h"
+
+/* Turns a flag's text into the value at `place`. `text` is NULL for a flag that takes none. */
+typedef hotlap_status hl_parse_function(const char *text, void *place);
+
+typedef struct hl_option {
+    const char *name;
+    char letter;            /* or 0 */
+    const char *value_name; /* NULL for a flag that takes no value */
+    hl_parse_function *parse;
+    size_t offset; /* of its place in the command's settings */
+    const char *help;
+} hl_option;
+
+typedef struct hl_command {
+    const char *name, *operands, *summary;
+    const hl_option *options; /* ending with a zeroed one */
+    bool options_end_at_first_operand;
+    int usage_exit_status;
+    /* `argv` is all of main()'s; the command's name is argv[1]. */
+    int (*run)(char **argv);
+} hl_command;
+
+extern const hl_command hl_run_command, hl_report_command;
+
+/* Fills `settings` and gives the operands, ending with NULL. Where flags may follow operands, the
+ * operands are moved together in `argv`. On --help or bad usage this prints and exits. */
+char **hl_parse_options(const hl_command *command, char **argv, void *settings);
+
+/* "hotlap: ..." on stderr, as printable text. */
+void hl_say(const char *format, ...) HL_PRINTF(1, 2);
+
+hl_parse_function hl_parse_switch;   /* bool */
+hl_parse_function hl_parse_text;     /* const char * */
+hl_parse_function hl_parse_top;      /* size_t, for hl_style */
+hl_parse_function hl_parse_sort;     /* hl_sort_key */
+hl_parse_function hl_parse_size;     /* uint64_t bytes */
+hl_parse_function hl_parse_duration; /* uint64_t nanoseconds */
+
+#endif

@@ -1,0 +1,182 @@
+/* hotlap run: the main thread looks after the job, and a second one after the recording. */
+#include "cli/options.h"
+#include "read/load.h"
+#include "render/escape.h"
+#include "render/render.h"
+#include "supervise/environment.h"
+#include "supervise/keeper.h"
+
+#include <poll.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#define FIRST_PAUSE_NS (20 * HL_NS_PER_MS)
+
+typedef struct run_settings {
+    hl_keeper_options recording;
+    hl_style style;
+    bool is_quiet, has_no_ops;
+} run_settings;
+
+typedef struct run_state {
+    run_settings settings;
+    hl_job job;
+    hl_keeper keeper;
+    hl_job_end end;
+    bool has_ended; /* and `end` is set */
+    int ended_fd, reported_fd;
+} run_state;
+
+static hotlap_status parse_timeline_size(const char *text, void *place)
+{
+    HL_TRY(hl_parse_size(text, place));
+    uint64_t bytes = *(uint64_t *)place;
+    if (bytes && bytes < HL_LEAST_TIMELINE_BYTES)
+        return HL_FAIL(HOTLAP_ERR_ARGUMENT, "%s is too small. Give at least %dK, or 0 for no timeline",
+                       text, HL_LEAST_TIMELINE_BYTES / 1024);
+    return HOTLAP_OK;
+}
+
+static const hl_option options[] = {
+    {"output", 'o', "DIR", hl_parse_text, offsetof(run_settings, recording.directory),
+     "record here instead of under hotlap-runs/"},
+    {"quiet", 'q', NULL, hl_parse_switch, offsetof(run_settings, is_quiet), "print no report"},
+    {"sort", 0, "KEY", hl_parse_sort, offsetof(run_settings, style.sort),
+     "order the table, by cpu_time_total for one"},
+    {"top", 0, "N", hl_parse_top, offsetof(run_settings, style.top), "show N rows; 0 for all"},
+    {"no-ops", 0, NULL, hl_parse_switch, offsetof(run_settings, has_no_ops), "leave PyTorch unhooked"},
+    {"timeline-size", 0, "SIZE", parse_timeline_size, offsetof(run_settings, recording.timeline_bytes),
+     "disk for the timeline; 256M by default, 0 for none"},
+    {0},
+};
+
+static void print_report(run_state *run)
+{
+    const char *path = run->keeper.claim.path.text;
+    hl_profile profile;
+    hl_buffer text = {0};
+    hl_style_for_output(&run->settings.style, STDERR_FILENO);
+    hl_buffer_text(&text, "\n");
+    if (hl_load(&profile, &path, 1) == HOTLAP_OK &&
+        hl_render(&profile, &run->settings.style, &text) == HOTLAP_OK) {
+        hl_buffer_text(&text, "\nSee it again: hotlap report ");
+        hl_add_shell_word(&text, run->keeper.shown.text);
+        hl_buffer_text(&text, "\n");
+        fputs(hl_buffer_string(&text), stderr);
+    } else {
+        hl_say("there is no report: %s", hl_error());
+    }
+    hl_buffer_free(&text);
+    hl_profile_free(&profile);
+}
+
+static void finish_recording(run_state *run)
+{
+    if (hl_keeper_close(&run->keeper, &run->end) != HOTLAP_OK)
+        hl_say("could not finish the recording: %s", hl_error());
+    if (!run->settings.is_quiet)
+        print_report(run);
+}
+
+static void *keep_recording(void *argument)
+{
+    run_state *run = argument;
+    for (uint64_t pause_ns = FIRST_PAUSE_NS;; pause_ns = hl_keeper_tend(&run->keeper)) {
+        poll(&(struct pollfd){run->ended_fd, POLLIN, 0}, 1, (int)(pause_ns / HL_NS_PER_MS) + 1);
+        if (HL_ACQUIRE(run->has_ended))
+            break;
+    }
+    finish_recording(run);
+    eventfd_write(run->reported_fd, 1);
+    return NULL;
+}
+
+static void supervise(run_state *run)
+{
+    hl_keeper_note_start(&run->keeper, &run->job);
+    run->ended_fd = eventfd(0, EFD_CLOEXEC);
+    run->reported_fd = eventfd(0, EFD_CLOEXEC);
+    pthread_t thread;
+    bool has_thread = run->ended_fd >= 0 && run->reported_fd >= 0 &&
+                      pthread_create(&thread, NULL, keep_recording, run) == 0;
+
+    run->end = hl_job_wait(&run->job);
+    if (!has_thread) {
+        finish_recording(run);
+        return;
+    }
+    HL_PUBLISH(run->has_ended, true);
+    eventfd_write(run->ended_fd, 1);
+    pthread_detach(thread);
+    hl_job_wait_for_report(&run->job, run->reported_fd);
+}
+
+static hotlap_status prepare_recording(run_state *run)
+{
+    hl_installation installation;
+    HL_TRY(hl_find_installation(&installation));
+    HL_TRY(hl_keeper_open(&run->keeper, &run->settings.recording));
+    if (run->keeper.claim.kept && !run->settings.is_quiet)
+        hl_say("the earlier recording is now %s.%u", run->keeper.claim.path.text, run->keeper.claim.kept);
+    hotlap_status status = hl_export_recording(&installation, run->keeper.ring.file.path);
+    if (status != HOTLAP_OK)
+        hl_keeper_abandon(&run->keeper);
+    return status;
+}
+
+static int fail(int exit_status)
+{
+    hl_say("%s", hl_error());
+    return exit_status;
+}
+
+static int run_command(char **argv)
+{
+    /* Static, since the second thread may outlast this function. */
+    static run_state run = {.settings.recording.timeline_bytes = HL_DEFAULT_TIMELINE_BYTES};
+    char **command = hl_parse_options(&hl_run_command, argv, &run.settings);
+    if (!command[0]) {
+        hl_say("run needs a command to profile, as in `hotlap run python train.py`");
+        return HL_EXIT_OWN_FAILURE;
+    }
+    run.settings.recording.command = command;
+    run.settings.recording.ring_options = run.settings.has_no_ops ? HL_RING_NO_OPS : 0;
+
+    /* Before the directory is touched, so that a typing error moves no recording aside. */
+    int refusal = hl_check_command(command[0]);
+    if (refusal)
+        return fail(refusal);
+    if (hl_job_hold_signals(&run.job) != HOTLAP_OK)
+        return fail(HL_EXIT_OWN_FAILURE);
+
+    hotlap_status recording = prepare_recording(&run);
+    if (recording == HOTLAP_ERR_NO_SPACE)
+        hl_say("%s. Your program runs, but is not recorded", hl_error());
+    else if (recording != HOTLAP_OK)
+        return fail(HL_EXIT_OWN_FAILURE);
+
+    refusal = hl_job_start(&run.job, argv, command);
+    if (refusal) {
+        fail(refusal);
+        if (recording == HOTLAP_OK)
+            hl_keeper_abandon(&run.keeper);
+        return refusal;
+    }
+    if (recording == HOTLAP_OK)
+        supervise(&run);
+    else
+        run.end = hl_job_wait(&run.job);
+    return hl_job_mirror(&run.end);
+}
+
+const hl_command hl_run_command = {
+    .name = "run",
+    .operands = "[--] COMMAND [ARG...]",
+    .summary = "Run a command, record it and its descendants, and print a report.",
+    .options = options,
+    .options_end_at_first_operand = true,
+    .usage_exit_status = HL_EXIT_OWN_FAILURE,
+    .run = run_command,
+};

@@ -1,0 +1,76 @@
+/* The blocks that a process file holds beside its tally. */
+#ifndef HL_FORMAT_PROCESS_H
+#define HL_FORMAT_PROCESS_H
+
+#include "base/clock.h"
+#include "format/file.h"
+
+#define HL_PROCESS_FINISHED 1u /* it called exit(), or its recording was stopped */
+#define HL_PROCESS_IS_BLOCK 2u /* from hotlap_start() to hotlap_stop(), not a whole process */
+
+typedef struct hl_process_block {
+    hl_block block;
+    uint32_t pid;
+    uint32_t parent_pid;
+    uint64_t birth; /* as in hl_process_stat */
+    int32_t rank;   /* -1 for none */
+    uint32_t flags;
+    uint64_t timeline_id;
+
+    hl_anchor start;
+    uint64_t start_unix_ns;
+    hl_rate rate;            /* refined as the process goes on */
+    uint64_t alive_at_ticks; /* the latest moment at which the writer is known to have run */
+    uint64_t peak_rss_bytes; /* at that moment; only in a copy or once finished */
+
+    /* Only in a baseline: the step that was under way, and how much of it came afterwards. */
+    uint64_t open_step_ticks;
+    uint64_t open_step_later_ticks;
+
+    char failure[HL_MESSAGE_BYTES]; /* the first thing that went wrong, or empty */
+} hl_process_block;
+
+typedef enum hl_source { HL_SOURCE_PYTORCH = 0, HL_SOURCE_COUNT } hl_source;
+
+typedef enum hl_source_state {
+    HL_SOURCE_ABSENT = 0,
+    HL_SOURCE_LOADING = 1,
+    HL_SOURCE_ATTACHED = 2,
+    HL_SOURCE_FAILED = 3,
+    HL_SOURCE_SWITCHED_OFF = 4
+} hl_source_state;
+
+/* How one source of events fared. */
+typedef struct hl_source_block {
+    hl_block block;
+    uint32_t source;
+    uint32_t state;
+    uint64_t load_ns; /* how long the program took to load it, where that was seen */
+    char reason[HL_MESSAGE_BYTES];
+} hl_source_block;
+
+#define HL_FRAME_ENDED 2u    /* a key: the span ended on another thread */
+#define HL_SEVERAL_CHILDREN 1u /* for hl_frame.only_child */
+
+/* One open span. */
+typedef struct hl_frame {
+    uint64_t key; /* tells the span from all other open ones; zero above the innermost */
+    uint64_t start_ticks;
+    uint64_t child_ticks; /* in finished children */
+    hl_offset node;
+    hl_offset only_child; /* the row of the one finished child; zero before the first */
+} hl_frame;
+
+/* A thread's stack. When the thread ends, the next new one takes over the lane.
+ * frames[0] is no span: its child_ticks is the time that the lane spent inside spans. */
+typedef struct hl_lane_block {
+    hl_block block;
+    uint32_t thread_id; /* zero while no thread has it */
+    uint32_t reserved[13];
+    hl_frame frames[];
+} hl_lane_block;
+
+_Static_assert(sizeof(hl_process_block) == 104 + HL_MESSAGE_BYTES, "on-disk layout");
+_Static_assert(sizeof(hl_frame) == 32 && sizeof(hl_lane_block) == 64, "on-disk layout");
+
+#endif

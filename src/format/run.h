@@ -1,0 +1,54 @@
+/* The blocks that `hotlap run` writes: what it saw from outside the job. */
+#ifndef HL_FORMAT_RUN_H
+#define HL_FORMAT_RUN_H
+
+#include "format/file.h"
+
+typedef enum hl_ending { HL_NOT_ENDED = 0, HL_EXITED = 1, HL_SIGNALED = 2 } hl_ending;
+
+/* The files are copies, made every two seconds, of live ones on local storage. */
+#define HL_RUN_IS_PUBLISHED 1u
+
+typedef struct hl_run_block {
+    hl_block block;
+    uint32_t pid; /* of the command */
+    uint32_t flags;
+    uint64_t start_unix_ns;
+    uint64_t wall_ns; /* up to the end, or to when this was written */
+    uint32_t ending;
+    uint32_t status; /* the exit code or the signal */
+    uint64_t peak_rss_bytes;   /* of the largest process; zero if unknown */
+    uint64_t unlisted_count;   /* exited processes that have neither a sighting nor a file */
+    uint64_t unlisted_peak_rss_bytes;
+    uint64_t unlisted_unhooked_count; /* of those, how many ran PyTorch without the recorder */
+} hl_run_block;
+
+#define HL_SIGHTING_GONE 1u
+#define HL_SIGHTING_EXACT_PEAK 2u
+#define HL_SIGHTING_HAS_PYTORCH 4u
+#define HL_SIGHTING_HAS_RECORDER 8u
+
+/* A descendant of the command, whether or not it recorded anything itself. */
+typedef struct hl_sighting_block {
+    hl_block block;
+    uint32_t pid;
+    uint32_t parent_pid;
+    uint64_t birth;
+    uint64_t peak_rss_bytes; /* zero if unknown */
+    uint32_t flags;
+    uint32_t command_length;
+    char command[]; /* as for HL_TOPIC_COMMAND, and a NUL after it */
+} hl_sighting_block;
+
+/* In a folded file, which holds the tallies of many exited processes, in nanoseconds. */
+typedef struct hl_fold_block {
+    hl_block block;
+    uint64_t process_count;
+    uint64_t peak_rss_bytes;
+    uint64_t replaced_count;
+    uint64_t replaced_ids[]; /* files that this one includes; ignore them if they are still there */
+} hl_fold_block;
+
+_Static_assert(sizeof(hl_run_block) == 72 && sizeof(hl_sighting_block) == 40, "on-disk layout");
+
+#endif

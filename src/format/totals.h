@@ -1,0 +1,106 @@
+/* The blocks of a tally: names, a call tree, histograms, counters and steps.
+ * Blocks refer to each other by offset and never move. Times are in the file's ticks. */
+#ifndef HL_FORMAT_TOTALS_H
+#define HL_FORMAT_TOTALS_H
+
+#include "format/file.h"
+
+typedef enum hl_kind {
+    HL_KIND_OP = 0,
+    HL_KIND_ZONE = 1,
+    HL_KIND_RUNTIME = 2,
+    HL_KIND_COUNTER = 3,
+    HL_KIND_COUNT
+} hl_kind;
+
+/* Each way in which data can be lost. */
+typedef enum hl_loss {
+    HL_LOST_TOO_DEEP = 0,
+    HL_LOST_NAMES = 1,
+    HL_LOST_CALL_PATHS = 2,
+    HL_LOST_HISTOGRAM_SAMPLES = 3,
+    HL_LOST_UNMATCHED_ENDS = 4,
+    HL_LOST_UNENDED_SPANS = 5,
+    HL_LOST_NO_ROOM = 6,
+    HL_LOST_COUNTER_VALUES = 7,
+    HL_LOST_LONG_NAMES = 8,
+    HL_LOST_TIMELINE_CHUNKS = 9,
+    HL_LOST_PROCESSES = 10,
+    HL_LOST_FILES = 11,
+    HL_LOSS_COUNT
+} hl_loss;
+
+/* Durations below 32 ticks have a bucket each; above, each doubling has 32. */
+#define HL_BUCKET_BITS 5
+#define HL_BUCKETS_PER_PAGE 64
+#define HL_BUCKET_PAGES 30
+#define HL_BUCKET_COUNT (HL_BUCKET_PAGES * HL_BUCKETS_PER_PAGE)
+
+#define HL_NAME_IS_OVERFLOW 1u /* stands for all names that found no room */
+
+typedef struct hl_name_block {
+    hl_block block;
+    uint16_t kind;
+    uint16_t flags;
+    uint32_t length;
+    uint64_t open_off_stack; /* spans of this name that are open but on no thread's stack */
+    char text[];             /* and a NUL after it */
+} hl_name_block;
+
+/* One name on one lane. A span that is the only child of a span of the same name is one call with
+ * it: the nodes count both, and the merged_ fields say how much to take off again. */
+typedef struct hl_row_block {
+    hl_block block;
+    hl_offset name; /* zero in the row that holds step times */
+    uint32_t reserved;
+    uint64_t merged_count;
+    uint64_t merged_ticks;
+    hl_offset pages[HL_BUCKET_PAGES]; /* the histogram, a page added when first needed */
+} hl_row_block;
+
+typedef struct hl_buckets_block {
+    hl_block block;
+    uint64_t counts[HL_BUCKETS_PER_PAGE];
+} hl_buckets_block;
+
+/* One call path on one lane. */
+typedef struct hl_node_block {
+    hl_block block;
+    hl_offset parent; /* zero at the top level */
+    hl_offset row;
+    uint64_t count;
+    uint64_t total_ticks;
+    uint64_t self_ticks;
+    uint64_t max_ticks;
+    hl_offset location; /* kept for a source location */
+    hl_offset detail;   /* kept for a string such as input shapes */
+    uint64_t reserved;
+} hl_node_block;
+
+typedef struct hl_counter_block {
+    hl_block block;
+    hl_offset name;
+    uint32_t reserved;
+    uint64_t count;
+    uint64_t finite_count; /* min, max and sum leave out NaN and infinities */
+    uint64_t last_unix_ns;
+    double last, min, max, sum;
+} hl_counter_block;
+
+/* One to a tally. */
+typedef struct hl_summary_block {
+    hl_block block;
+    hl_offset step_row; /* every step but the first, which holds start-up */
+    uint32_t reserved;
+    uint64_t step_count;
+    uint64_t step_ticks;
+    uint64_t step_max_ticks; /* among those in step_row */
+    uint64_t lost[32];       /* by hl_loss */
+} hl_summary_block;
+
+_Static_assert(sizeof(hl_node_block) == HL_BLOCK_ALIGN, "ending a span touches one line of a node");
+_Static_assert(sizeof(hl_row_block) == 152, "on-disk layout");
+_Static_assert(sizeof(hl_counter_block) == 72, "on-disk layout");
+_Static_assert(sizeof(hl_summary_block) == 296, "on-disk layout");
+
+#endif

@@ -1,0 +1,251 @@
+#include "format/view.h"
+
+#include "format/process.h"
+#include "format/run.h"
+#include "format/timeline.h"
+#include "format/totals.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define READ_THE_REST "Copy it again, or move it away to read the rest of the recording"
+
+static const size_t least_size[] = {
+    [HL_BLOCK_TEXT] = sizeof(hl_text_block),       [HL_BLOCK_SUMMARY] = sizeof(hl_summary_block),
+    [HL_BLOCK_NAME] = sizeof(hl_name_block),       [HL_BLOCK_ROW] = sizeof(hl_row_block),
+    [HL_BLOCK_BUCKETS] = sizeof(hl_buckets_block), [HL_BLOCK_NODE] = sizeof(hl_node_block),
+    [HL_BLOCK_COUNTER] = sizeof(hl_counter_block), [HL_BLOCK_PROCESS] = sizeof(hl_process_block),
+    [HL_BLOCK_SOURCE] = sizeof(hl_source_block),   [HL_BLOCK_CHUNK] = sizeof(hl_chunk_block),
+    [HL_BLOCK_LANE] = sizeof(hl_lane_block) + sizeof(hl_frame),
+    [HL_BLOCK_RUN] = sizeof(hl_run_block),         [HL_BLOCK_SIGHTING] = sizeof(hl_sighting_block),
+    [HL_BLOCK_FOLD] = sizeof(hl_fold_block),       [HL_BLOCK_RING] = sizeof(hl_ring_block),
+};
+
+/* The block without which a file of each kind means nothing. */
+static const hl_block_type main_block[] = {
+    [HL_FILE_RUN] = HL_BLOCK_RUN,          [HL_FILE_PROCESS] = HL_BLOCK_PROCESS,
+    [HL_FILE_BASELINE] = HL_BLOCK_PROCESS, [HL_FILE_FOLDED] = HL_BLOCK_FOLD,
+    [HL_FILE_TIMELINE] = HL_BLOCK_RING,
+};
+
+static hotlap_status fail_damaged(const char *name, const char *what_is_wrong)
+{
+    return HL_FAIL(HOTLAP_ERR_FORMAT, "%s is damaged: %s. " READ_THE_REST, name, what_is_wrong);
+}
+
+hotlap_status hl_fail_truncated(const char *name, uint64_t size, uint64_t expected_size)
+{
+    return HL_FAIL(HOTLAP_ERR_FORMAT,
+                   "%s is truncated: it has %" PRIu64 " of at least %" PRIu64 " bytes. " READ_THE_REST,
+                   name, size, expected_size);
+}
+
+static hotlap_status check_header(const hl_file_header *header, uint64_t file_size,
+                                  const char *name)
+{
+    if (memcmp(header->magic, HL_MAGIC, HL_MIN(file_size, sizeof header->magic)) != 0)
+        return HL_FAIL(HOTLAP_ERR_FORMAT,
+                       "%s was not written by hotlap, or its start is damaged. " READ_THE_REST,
+                       name);
+    if (header->version > HL_FORMAT_VERSION)
+        return HL_FAIL(HOTLAP_ERR_FORMAT,
+                       "%s has format version %" PRIu32 ", and this hotlap reads up to version %d. "
+                       "Upgrade hotlap to open it",
+                       name, header->version, HL_FORMAT_VERSION);
+    if (file_size < sizeof *header || file_size < header->size)
+        return hl_fail_truncated(name, file_size, HL_MAX(header->size, sizeof *header));
+    if (!header->version || header->size < sizeof *header || header->size > HL_MAX_IMAGE_BYTES ||
+        header->size % HL_BLOCK_ALIGN || !header->kind || header->kind >= HL_COUNT(main_block))
+        return fail_damaged(name, "its header is impossible");
+    return HOTLAP_OK;
+}
+
+static bool text_fits(const hl_block *block, const char *text, uint64_t length)
+{
+    return length < (uint64_t)((const char *)block + block->size - text) && text[length] == '\0';
+}
+
+static bool message_ends(const char *message)
+{
+    return message[HL_MESSAGE_BYTES - 1] == '\0';
+}
+
+static bool ring_is_sound(const hl_ring_block *ring)
+{
+    return message_ends(ring->failure) && (!ring->slot_count || ring->kept_slots < ring->slot_count);
+}
+
+static bool node_is_sound(const hl_view *view, const hl_node_block *node)
+{
+    const hl_row_block *row = hl_view_at(view, node->row, HL_BLOCK_ROW);
+    return row && row->name && (!node->parent || hl_view_at(view, node->parent, HL_BLOCK_NODE));
+}
+
+/* Only earlier blocks have a type yet, so a reference that passes cannot make a loop. */
+static bool block_is_sound(const hl_view *view, const hl_block *block)
+{
+    const union {
+        const hl_block *any;
+        const hl_text_block *text;
+        const hl_name_block *name;
+        const hl_row_block *row;
+        const hl_node_block *node;
+        const hl_counter_block *counter;
+        const hl_process_block *process;
+        const hl_source_block *source;
+        const hl_chunk_block *chunk;
+        const hl_sighting_block *sighting;
+        const hl_fold_block *fold;
+        const hl_ring_block *ring;
+    } as = {block};
+
+    switch (block->type) {
+    case HL_BLOCK_TEXT:
+        return text_fits(block, as.text->bytes, as.text->length);
+    case HL_BLOCK_NAME:
+        return as.name->kind < HL_KIND_COUNT && text_fits(block, as.name->text, as.name->length);
+    case HL_BLOCK_ROW:
+        return !as.row->name || hl_view_at(view, as.row->name, HL_BLOCK_NAME);
+    case HL_BLOCK_NODE:
+        return node_is_sound(view, as.node);
+    case HL_BLOCK_COUNTER:
+        return hl_view_at(view, as.counter->name, HL_BLOCK_NAME);
+    case HL_BLOCK_PROCESS:
+        return as.process->rate && message_ends(as.process->failure);
+    case HL_BLOCK_SOURCE:
+        return message_ends(as.source->reason);
+    case HL_BLOCK_CHUNK:
+        return as.chunk->used <= HL_CHUNK_WORDS;
+    case HL_BLOCK_SIGHTING:
+        return text_fits(block, as.sighting->command, as.sighting->command_length);
+    case HL_BLOCK_FOLD:
+        return as.fold->replaced_count <= (block->size - sizeof *as.fold) / sizeof(uint64_t);
+    case HL_BLOCK_RING:
+        return ring_is_sound(as.ring);
+    default:
+        return true;
+    }
+}
+
+static hotlap_status index_blocks(hl_view *view, const char *name)
+{
+    view->types = calloc(view->image.size / HL_BLOCK_ALIGN, 1);
+    if (!view->types)
+        return HL_FAIL_MEMORY();
+
+    for (size_t at = sizeof(hl_file_header); at < view->image.size;) {
+        const hl_block *block = (const hl_block *)(view->image.bytes + at);
+        if (!block->size || block->size % HL_BLOCK_ALIGN || block->size > view->image.size - at)
+            return fail_damaged(name, "a block has an impossible size");
+        if (block->type < HL_COUNT(least_size)) {
+            if (block->size < least_size[block->type] || !block_is_sound(view, block))
+                return fail_damaged(name, "a block has impossible contents");
+            view->types[at / HL_BLOCK_ALIGN] = (uint8_t)block->type;
+        }
+        at += block->size;
+    }
+    return HOTLAP_OK;
+}
+
+static hotlap_status check_image(hl_view *view, const char *name)
+{
+    if (view->image.failed)
+        return HL_FAIL_MEMORY();
+    hl_file_header header = {0};
+    memcpy(&header, hl_buffer_string(&view->image), HL_MIN(sizeof header, view->image.size));
+    HL_TRY(check_header(&header, view->image.size, name));
+    hl_buffer_truncate(&view->image, header.size);
+    if (header.checksum && header.checksum != hl_image_checksum(&view->image))
+        return fail_damaged(name, "its checksum is wrong");
+
+    HL_TRY(index_blocks(view, name));
+    bool has_tally = header.kind != HL_FILE_RUN && header.kind != HL_FILE_TIMELINE;
+    if (!hl_view_next(view, NULL, main_block[header.kind]) ||
+        (has_tally && !hl_view_next(view, NULL, HL_BLOCK_SUMMARY)))
+        return fail_damaged(name, "a block that it needs is missing");
+    return HOTLAP_OK;
+}
+
+hotlap_status hl_view_open(hl_view *view, hl_buffer *image, const char *name)
+{
+    *view = (hl_view){.image = *image};
+    *image = (hl_buffer){0};
+    hotlap_status status = check_image(view, name);
+    if (status != HOTLAP_OK)
+        hl_view_free(view);
+    return status;
+}
+
+static hotlap_status read_image(int fd, const char *path, hl_buffer *image, bool *is_live)
+{
+    /* The header is read first and kept, since the blocks that it promises are all whole. */
+    hl_file_header header = {0};
+    struct stat info;
+    if (hl_read_at(fd, &header, sizeof header, 0) < 0 || fstat(fd, &info) != 0)
+        return HL_FAIL_ERRNO("cannot read %s", path);
+    HL_TRY(check_header(&header, (uint64_t)info.st_size, path));
+    hl_file_kind named_kind = hl_file_kind_of(hl_path_name(path));
+    if (header.kind != named_kind)
+        return fail_damaged(path, "its name and its header disagree");
+
+    *is_live = hl_file_is_live(fd, &header);
+
+    hl_buffer_add(image, &header, sizeof header);
+    size_t rest = header.size - sizeof header;
+    char *blocks = hl_buffer_extend(image, rest);
+    if (!blocks)
+        return HL_FAIL_MEMORY();
+    ssize_t length = hl_read_at(fd, blocks, rest, sizeof header);
+    if (length < 0)
+        return HL_FAIL_ERRNO("cannot read %s", path);
+    hl_buffer_truncate(image, sizeof header + (size_t)length);
+    return HOTLAP_OK;
+}
+
+hotlap_status hl_view_read(hl_view *view, const char *path)
+{
+    *view = (hl_view){0};
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0)
+        return HL_FAIL_ERRNO("cannot read %s", path);
+
+    hl_buffer image = {0};
+    bool is_live = false;
+    hotlap_status status = read_image(fd, path, &image, &is_live);
+    int error = errno;
+    close(fd);
+    if (status == HOTLAP_OK)
+        status = hl_view_open(view, &image, path);
+    hl_buffer_free(&image);
+    view->is_live = is_live;
+    errno = error;
+    return status;
+}
+
+void hl_view_free(hl_view *view)
+{
+    hl_buffer_free(&view->image);
+    free(view->types);
+    *view = (hl_view){0};
+}
+
+const void *hl_view_next(const hl_view *view, const void *previous, hl_block_type type)
+{
+    size_t from = previous ? hl_view_offset(view, previous) / HL_BLOCK_ALIGN + 1 : 0;
+    const uint8_t *found =
+        memchr(view->types + from, (int)type, view->image.size / HL_BLOCK_ALIGN - from);
+    return found ? view->image.bytes + (found - view->types) * HL_BLOCK_ALIGN : NULL;
+}
+
+const hl_text_block *hl_view_text(const hl_view *view, hl_topic topic)
+{
+    const hl_text_block *last = NULL;
+    for (const hl_text_block *text = NULL; (text = hl_view_next(view, text, HL_BLOCK_TEXT));)
+        if (text->topic == topic)
+            last = text;
+    return last;
+}

@@ -1,0 +1,122 @@
+#include "read/load.h"
+
+#include "read/directory.h"
+#include "read/recording.h"
+
+#include <sys/stat.h>
+
+#define MOST_ATTEMPTS 50
+#define POLL_NS (250 * HL_NS_PER_MS)
+
+static bool repeats_earlier_path(const char *const *paths, size_t index)
+{
+    struct stat info, other;
+    if (stat(paths[index], &info) != 0)
+        return false;
+    for (size_t at = 0; at < index; at++)
+        if (stat(paths[at], &other) == 0 && other.st_dev == info.st_dev &&
+            other.st_ino == info.st_ino)
+            return true;
+    return false;
+}
+
+static hotlap_status read_once(hl_reading *reading, const char *const *paths, size_t count,
+                               bool *has_changed)
+{
+    HL_TRY(hl_profile_new(reading->profile));
+    for (size_t at = 0; at < count && !*has_changed; at++)
+        if (!repeats_earlier_path(paths, at))
+            HL_TRY(hl_reading_add_directory(reading, paths[at], has_changed));
+    return hl_reading_finish(reading);
+}
+
+static hotlap_status read_steadily(hl_profile *profile, const char *const *paths, size_t count,
+                                   hl_earlier *since, hl_earlier *keep)
+{
+    for (int attempt = 1;; attempt++) {
+        hl_reading reading = {.profile = profile, .since = since, .keep = keep};
+        bool has_changed = false;
+        hotlap_status status = read_once(&reading, paths, count, &has_changed);
+        hl_reading_free(&reading);
+        if (status == HOTLAP_OK && !has_changed)
+            return HOTLAP_OK;
+
+        hl_profile_free(profile);
+        if (keep)
+            hl_earlier_free(keep);
+        if (!has_changed || (attempt == MOST_ATTEMPTS && status != HOTLAP_OK))
+            return status;
+        if (attempt == MOST_ATTEMPTS)
+            return HL_FAIL(HOTLAP_ERR_IO, "the recording changes faster than it can be read. Try "
+                                          "again when the job starts fewer processes");
+    }
+}
+
+hotlap_status hl_load(hl_profile *profile, const char *const *paths, size_t count)
+{
+    return read_steadily(profile, paths, count, NULL, NULL);
+}
+
+static void wait_while_live(const char *const *paths, size_t count, uint64_t duration_ns)
+{
+    uint64_t deadline = hl_monotonic_ns() + duration_ns;
+    for (bool is_live = true; is_live && hl_monotonic_ns() < deadline;) {
+        uint64_t left = hl_excess(deadline, hl_monotonic_ns());
+        hl_sleep_ns(HL_MIN(left, POLL_NS));
+        is_live = false;
+        for (size_t at = 0; at < count; at++)
+            is_live = is_live || hl_recording_is_live(paths[at]);
+    }
+}
+
+static hotlap_status read_interval(hl_profile *profile, const char *const *paths, size_t count,
+                                   uint64_t duration_ns, const hl_profile *before,
+                                   hl_earlier *since)
+{
+    if (before->state != HL_STATE_RUNNING)
+        return HL_FAIL(HOTLAP_ERR_ARGUMENT,
+                       "--duration needs a running job, and the one in %s has ended. Leave the "
+                       "flag out to see the whole run",
+                       paths[0]);
+    for (;; duration_ns = POLL_NS) {
+        wait_while_live(paths, count, duration_ns);
+        HL_TRY(read_steadily(profile, paths, count, since, NULL));
+        /* Copies of live files are made only now and then, and there must be a new one. */
+        if (profile->state != HL_STATE_RUNNING || profile->wall_ns > before->wall_ns)
+            break;
+        hl_profile_free(profile);
+    }
+    profile->scope = HL_SCOPE_INTERVAL;
+    profile->wall_ns = hl_excess(profile->wall_ns, before->wall_ns);
+    profile->start_unix_ns = before->start_unix_ns + before->wall_ns;
+    return HOTLAP_OK;
+}
+
+hotlap_status hl_load_interval(hl_profile *profile, const char *const *paths, size_t count,
+                               uint64_t duration_ns)
+{
+    *profile = (hl_profile){0};
+    hl_profile before;
+    hl_earlier since = {0};
+    HL_TRY(read_steadily(&before, paths, count, NULL, &since));
+    hotlap_status status = read_interval(profile, paths, count, duration_ns, &before, &since);
+    hl_earlier_free(&since);
+    hl_profile_free(&before);
+    return status;
+}
+
+hotlap_status hl_load_images(hl_profile *profile, hl_buffer *totals, hl_buffer *baseline)
+{
+    hl_reading reading = {.profile = profile};
+    hotlap_status status = hl_profile_new(profile);
+    if (status == HOTLAP_OK)
+        status = hl_reading_add_images(&reading, totals, baseline);
+    if (status == HOTLAP_OK)
+        status = hl_reading_finish(&reading);
+    hl_reading_free(&reading);
+    hl_buffer_free(totals);
+    hl_buffer_free(baseline);
+    if (status != HOTLAP_OK)
+        hl_profile_free(profile);
+    return status;
+}

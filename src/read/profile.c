@@ -1,0 +1,76 @@
+#include "read/profile.h"
+
+hotlap_status hl_profile_new(hl_profile *profile)
+{
+    *profile = (hl_profile){0};
+    return hl_sum_new(&profile->sum, &hl_merged_limits);
+}
+
+static void free_process(hl_process *process)
+{
+    free(process->host);
+    hl_strings_free(&process->command);
+    HL_EACH (span, process->open_spans)
+        free(span->name);
+    HL_VECTOR_FREE(process->open_spans);
+    free(process->exception.type);
+    free(process->exception.message);
+    free(process->exception.file);
+    free(process->failure);
+    free(process->pytorch_reason);
+}
+
+void hl_profile_free(hl_profile *profile)
+{
+    hl_sum_free(&profile->sum);
+    HL_EACH (process, profile->processes)
+        free_process(process);
+    HL_VECTOR_FREE(profile->processes);
+    hl_map_free(&profile->process_places);
+    hl_strings_free(&profile->command);
+    hl_strings_free(&profile->failures);
+    free(profile->live_directory);
+    *profile = (hl_profile){0};
+}
+
+hl_process *hl_profile_process(hl_profile *profile, uint64_t boot_id, uint32_t pid, uint64_t birth)
+{
+    const uint64_t identity[] = {boot_id, pid, birth};
+    uint64_t key = hl_hash_bytes((const char *)identity, sizeof identity, 0);
+    uint64_t place = hl_map_get(&profile->process_places, key);
+    if (place)
+        return &profile->processes.items[place - 1];
+
+    hl_process *process =
+        hl_map_reserve(&profile->process_places) ? HL_APPEND(profile->processes) : NULL;
+    if (process) {
+        *process = (hl_process){.boot_id = boot_id, .pid = pid, .birth = birth, .rank = -1};
+        hl_map_put(&profile->process_places, key, profile->processes.count);
+    }
+    return process;
+}
+
+hl_process *hl_profile_folded(hl_profile *profile)
+{
+    return hl_profile_process(profile, 0, 0, UINT64_MAX);
+}
+
+bool hl_set_text(char **place, const char *text)
+{
+    free(*place);
+    *place = strdup(text);
+    return *place != NULL;
+}
+
+bool hl_set_command(hl_strings *command, const char *arguments, size_t length)
+{
+    hl_strings_free(command);
+    for (size_t at = 0; at < length; at += strlen(arguments + at) + 1)
+        if (!hl_strings_add(command, arguments + at))
+            return false;
+    /* A program that sets its own title pads it with NULs. */
+    while (command->count > 1 && !command->items[command->count - 1][0] &&
+           !command->items[command->count - 2][0])
+        free(command->items[--command->count]);
+    return true;
+}

@@ -1,0 +1,106 @@
+/* The one model that every input is read into, and that all analysis starts from. */
+#ifndef HL_READ_PROFILE_H
+#define HL_READ_PROFILE_H
+
+#include "base/vector.h"
+#include "format/process.h"
+#include "tally/histogram.h"
+#include "tally/merge.h"
+
+typedef struct hl_open_span {
+    char *name;
+    uint32_t thread_id;     /* zero for a span on no thread's stack */
+    uint32_t depth;         /* within its thread, from 0 */
+    uint64_t since_unix_ns; /* zero if unknown */
+} hl_open_span;
+
+typedef struct hl_exception {
+    char *type, *message, *file; /* all NULL when there was none */
+    unsigned long line;
+} hl_exception;
+
+typedef struct hl_steps {
+    uint64_t count, warmup_count, total_ns;
+    hl_spread steady;
+} hl_steps;
+
+typedef struct hl_process {
+    uint64_t boot_id, birth;
+    uint32_t pid, parent_pid;
+    int32_t rank; /* -1 for none */
+    char *host;
+    hl_strings command;
+
+    /* Non-zero in the one row that stands for many exited processes. */
+    uint64_t folded_count;
+
+    bool has_file, is_live;
+    uint64_t peak_rss_bytes; /* zero if unknown */
+    bool peak_is_exact;
+
+    /* The time that the busiest thread spent in spans. */
+    uint64_t covered_ns;
+    HL_VECTOR(hl_open_span) open_spans;
+    hl_steps steps;
+
+    hl_exception exception;
+    char *failure;
+
+    hl_source_state pytorch;
+    char *pytorch_reason;
+    uint64_t pytorch_load_ns;
+    bool was_seen_with_pytorch, was_seen_with_recorder;
+} hl_process;
+
+typedef enum hl_run_state {
+    HL_STATE_UNKNOWN,
+    HL_STATE_RUNNING,
+    HL_STATE_EXITED,
+    HL_STATE_SIGNALED
+} hl_run_state;
+
+typedef enum hl_scope {
+    HL_SCOPE_COMMAND, /* all of a command under `hotlap run` */
+    HL_SCOPE_BLOCK,   /* from a start to a stop inside a program */
+    HL_SCOPE_INTERVAL /* some seconds of a running job */
+} hl_scope;
+
+typedef struct hl_timeline_extent {
+    bool exists;
+    uint64_t gap_start_unix_ns, gap_end_unix_ns; /* the end is zero when nothing is missing */
+} hl_timeline_extent;
+
+typedef struct hl_profile {
+    hl_sum sum;
+    HL_VECTOR(hl_process) processes;
+    hl_map process_places; /* an identity, hashed -> its index + 1 */
+
+    hl_strings command;
+    hl_scope scope;
+    hl_run_state state;
+    int status;       /* the exit code or the signal */
+    bool was_stopped; /* a block that reached its stop */
+    uint64_t start_unix_ns, wall_ns;
+    uint64_t peak_rss_bytes; /* of the largest process, as the launcher measured it */
+    uint64_t unhooked_folded_count;
+
+    hl_timeline_extent timeline;
+    char *live_directory; /* set when the files are copies of ones kept there */
+    hl_strings failures;  /* of the recording as a whole */
+} hl_profile;
+
+hotlap_status hl_profile_new(hl_profile *profile);
+void hl_profile_free(hl_profile *profile);
+
+/* The row for this process, added if need be; an exec does not make a new one. It holds until the
+ * next call. NULL when out of memory. */
+hl_process *hl_profile_process(hl_profile *profile, uint64_t boot_id, uint32_t pid, uint64_t birth);
+
+/* The row for folded processes, likewise. */
+hl_process *hl_profile_folded(hl_profile *profile);
+
+/* Both replace what was there. False when out of memory. */
+bool hl_set_text(char **place, const char *text);
+bool hl_set_command(hl_strings *command, const char *arguments, size_t length);
+
+#endif

@@ -1,0 +1,144 @@
+/* The library's entry points, other than starting and stopping. */
+#include "record/bindings.h"
+#include "record/recording.h"
+#include "record/span.h"
+#include "tally/series.h"
+
+#define MAX_EXCEPTION_FIELD_BYTES 4096
+
+const char *hotlap_version(void)
+{
+    return HOTLAP_VERSION;
+}
+
+const char *hotlap_last_error(void)
+{
+    return hl_error();
+}
+
+/* ---- Spans ---- */
+
+static hotlap_span begin_zone(const char *name, size_t length)
+{
+    return hl_begin(name, length, HL_KIND_ZONE, HL_NEW_KEY);
+}
+
+hotlap_span hotlap_begin(const char *name)
+{
+    return name && hotlap_is_recording() ? begin_zone(name, strlen(name)) : 0;
+}
+
+static __attribute__((noinline)) hotlap_span begin_site_slowly(hotlap_site *site)
+{
+    size_t length = strlen(site->name);
+    if (!HL_LOAD(site->name_hash))
+        HL_STORE(site->name_hash, hl_name_of(site->name, length, HL_KIND_ZONE).hash);
+    return hl_begin_slowly(site->name, length, HL_KIND_ZONE, HL_NEW_KEY);
+}
+
+hotlap_span hotlap_begin_site(hotlap_site *site)
+{
+    /* A hash of zero matches no node. */
+    hotlap_span span = hl_begin_quickly(HL_LOAD(site->name_hash), HL_NEW_KEY);
+    return HL_LIKELY(span) ? span : begin_site_slowly(site);
+}
+
+void hotlap_end(hotlap_span span)
+{
+    if (HL_LIKELY(span))
+        hl_end(span);
+}
+
+/* ---- Steps and counters ---- */
+
+void hotlap_step(void)
+{
+    hl_thread *thread = hl_thread_ready();
+    if (!thread)
+        return;
+    hl_session *session = thread->session;
+
+    hl_lock();
+    uint64_t start = session->step_start_ticks;
+    uint64_t now = HL_MAX(start, hl_store_touch(&session->store).ticks);
+    session->step_start_ticks = now;
+    hl_tally_step(&session->store.tally, now - start);
+    for (hl_window *window = session->windows; window; window = window->next) {
+        if (start < window->start_ticks && !window->open_step_ticks) {
+            window->open_step_ticks = now - start;
+            window->open_step_later_ticks = hl_excess(now, window->start_ticks);
+        }
+    }
+    hl_unlock();
+    hl_thread_log(thread, HL_EVENT_STEP, 0, start, now);
+}
+
+static void count(const char *text, size_t length, double value)
+{
+    hl_thread *thread = hl_thread_ready();
+    if (!thread)
+        return;
+    hl_tally *tally = &thread->session->store.tally;
+    hl_name name = hl_name_of(text, length, HL_KIND_COUNTER);
+
+    hl_lock();
+    hl_counter_block *counter = hl_tally_counter(tally, &name);
+    if (counter)
+        hl_counter_add(counter, value, hl_unix_ns());
+    else
+        hl_tally_lose(tally, HL_LOST_COUNTER_VALUES, 1);
+    hl_unlock();
+
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    if (counter)
+        hl_thread_log(thread, HL_EVENT_COUNTER, hl_tally_offset(tally, counter),
+                      hl_session_now(thread->session), bits);
+}
+
+void hotlap_counter(const char *name, double value)
+{
+    if (name && hotlap_is_recording())
+        count(name, strlen(name), value);
+}
+
+/* ---- For Python ---- */
+
+void hotlap_note_exception(const char *type, const char *message, const char *file, int line)
+{
+    hl_buffer fields = {0};
+    const char *const texts[] = {type, message, file};
+    for (size_t at = 0; at < HL_COUNT(texts); at++) {
+        hl_buffer_add(&fields, texts[at], strnlen(texts[at], MAX_EXCEPTION_FIELD_BYTES));
+        hl_buffer_add(&fields, "", 1);
+    }
+    hl_buffer_printf(&fields, "%d%c", line, '\0');
+
+    hl_lock();
+    hl_session *session = hl_session_current();
+    if (session && !fields.failed)
+        hl_store_add_text(&session->store, HL_TOPIC_EXCEPTION, fields.bytes, fields.size);
+    hl_unlock();
+    hl_buffer_free(&fields);
+}
+
+const hotlap_bindings *hotlap_get_bindings(void)
+{
+    static const hotlap_bindings bindings = {
+        .struct_size = sizeof bindings,
+        .version = HOTLAP_VERSION,
+        .active = &hotlap_active,
+        .last_error = hl_error,
+        .begin = begin_zone,
+        .end = hotlap_end,
+        .suspend = hl_suspend,
+        .resume = hl_resume,
+        .step = hotlap_step,
+        .counter = count,
+        .start = hotlap_start,
+        .snapshot = hl_recording_snapshot,
+        .free_snapshot = hl_snapshot_free,
+        .stop = hotlap_stop,
+    };
+    return &bindings;
+}

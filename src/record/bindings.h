@@ -1,0 +1,46 @@
+/* What the Python package uses of libhotlap beyond hotlap.h.
+ *
+ * The copy of the library that a process loaded first serves everyone, and may be older than the
+ * package. So the package links to hotlap_get_bindings() alone and checks the table's size. These
+ * structs only ever grow at the end. */
+#ifndef HL_RECORD_BINDINGS_H
+#define HL_RECORD_BINDINGS_H
+
+#include "hotlap.h"
+
+#include <stdbool.h>
+
+/* A recording's files, in memory. It has no baseline if it began with the recorder. */
+typedef struct hotlap_snapshot {
+    char *totals;
+    size_t totals_size;
+    char *baseline;
+    size_t baseline_size;
+} hotlap_snapshot;
+
+typedef struct hotlap_bindings {
+    size_t struct_size;
+    const char *version;
+    const int *active;
+    const char *(*last_error)(void);
+
+    hotlap_span (*begin)(const char *name, size_t length);
+    void (*end)(hotlap_span span);
+    void (*suspend)(hotlap_span span);
+    void (*resume)(hotlap_span span);
+    void (*step)(void);
+    void (*counter)(const char *name, size_t length, double value);
+
+    hotlap_status (*start)(const hotlap_options *options, hotlap_recording **out);
+    hotlap_status (*snapshot)(hotlap_recording *recording, bool is_last, hotlap_snapshot *out);
+    void (*free_snapshot)(hotlap_snapshot *snapshot);
+    hotlap_status (*stop)(hotlap_recording *recording);
+} hotlap_bindings;
+
+HOTLAP_API const hotlap_bindings *hotlap_get_bindings(void);
+
+/* Called through ctypes, by a Python that need not have the package. */
+HOTLAP_API void hotlap_note_exception(const char *type, const char *message, const char *file,
+                                      int line);
+
+#endif

@@ -1,0 +1,280 @@
+/* The first recording with a local directory has the session's own files there. Any other is a
+ * window: a baseline taken at its start and a snapshot taken later, which a reader subtracts. If a
+ * window has a directory, a thread keeps copies of the two in it. */
+#include "record/recording.h"
+
+#include "record/directory.h"
+#include "record/session.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <unistd.h>
+
+struct hotlap_recording {
+    hl_window window;
+    hl_session *session;
+    uint32_t fork_count;
+    hl_buffer baseline; /* empty if this recording began the session */
+
+    char *directory;
+    bool has_live_files;
+
+    bool has_publisher;
+    pthread_t publisher;
+    sem_t stop_publishing;
+    int published_fd; /* locked, to show that the copy has a writer */
+};
+
+/* ---- Snapshots ---- */
+
+static hotlap_status take_snapshot(hotlap_recording *recording, bool is_last, hl_buffer *image,
+                                   hl_buffer *baseline)
+{
+    hl_lock();
+    hl_store *store = &recording->session->store;
+    hl_offset process_offset = hl_tally_offset(&store->tally, store->process);
+    hl_process_block *process = hl_store_copy(store, image);
+    hl_window window = recording->window;
+    hl_unlock();
+
+    hl_buffer_add(baseline, recording->baseline.bytes, recording->baseline.size);
+    if (!process || baseline->failed)
+        return HL_FAIL_MEMORY();
+    process->flags |= HL_PROCESS_IS_BLOCK;
+    hl_process_take_stock(process, is_last);
+    hl_image_header(image)->heartbeat_unix_ns = is_last ? 0 : hl_unix_ns();
+    if (baseline->size) {
+        hl_process_block *earlier = hl_block_at(baseline->bytes, process_offset);
+        earlier->open_step_ticks = window.open_step_ticks;
+        earlier->open_step_later_ticks = window.open_step_later_ticks;
+        hl_image_header(baseline)->kind = HL_FILE_BASELINE;
+    }
+    return HOTLAP_OK;
+}
+
+hotlap_status hl_recording_snapshot(hotlap_recording *recording, bool is_last, hotlap_snapshot *out)
+{
+    *out = (hotlap_snapshot){0};
+    if (recording->fork_count != hl_fork_count())
+        return HL_FAIL(HOTLAP_ERR_UNAVAILABLE, "this recording belongs to the parent process");
+    hl_buffer image = {0}, baseline = {0};
+    hotlap_status status = take_snapshot(recording, is_last, &image, &baseline);
+    *out = (hotlap_snapshot){image.bytes, image.size, baseline.bytes, baseline.size};
+    if (status != HOTLAP_OK)
+        hl_snapshot_free(out);
+    return status;
+}
+
+void hl_snapshot_free(hotlap_snapshot *snapshot)
+{
+    free(snapshot->totals);
+    free(snapshot->baseline);
+    *snapshot = (hotlap_snapshot){0};
+}
+
+/* ---- Publishing ---- */
+
+static hotlap_status write_image(const hotlap_recording *recording, hl_buffer *image, int *locked_fd)
+{
+    const hl_file_header *header = hl_image_header(image);
+    hl_path path;
+    HL_TRY(hl_file_path(&path, recording->directory, (hl_file_kind)header->kind, header->id));
+    return hl_image_write(image, path.text, locked_fd);
+}
+
+static hotlap_status publish_totals(hotlap_recording *recording, bool is_last)
+{
+    hl_buffer image = {0}, baseline = {0};
+    int locked_fd = -1;
+    hotlap_status status = take_snapshot(recording, is_last, &image, &baseline);
+    if (status == HOTLAP_OK && baseline.size)
+        status = write_image(recording, &baseline, NULL);
+    if (status == HOTLAP_OK)
+        status = write_image(recording, &image, is_last ? NULL : &locked_fd);
+    if (status == HOTLAP_OK || is_last) {
+        if (recording->published_fd >= 0)
+            close(recording->published_fd);
+        recording->published_fd = locked_fd;
+    }
+    hl_buffer_free(&image);
+    hl_buffer_free(&baseline);
+    return status;
+}
+
+static hotlap_status publish_timeline(const hotlap_recording *recording)
+{
+    hl_session *session = recording->session;
+    hl_lock();
+    int fd = hl_held_fd(&session->ring.file);
+    hl_unlock();
+
+    /* What the head says of other processes is not about this recording. */
+    hl_ring_block head = *session->ring.shared;
+    head.process_files = 1;
+    head.unrecorded_processes = 0;
+    head.failure[0] = '\0';
+    hl_chunk_filter filter = {hl_store_id(&session->store), recording->window.start_ticks};
+    return hl_ring_publish(&session->ring, fd, &head, recording->directory, &filter);
+}
+
+/* A copy that fails is tried again, and the last one's failure is reported by hotlap_stop(). */
+static void *publish_until_stopped(void *argument)
+{
+    hotlap_recording *recording = argument;
+    for (;;) {
+        uint64_t next = hl_unix_ns() + HL_PUBLISH_INTERVAL_NS;
+        struct timespec deadline = {(time_t)(next / HL_NS_PER_S), (long)(next % HL_NS_PER_S)};
+        if (sem_timedwait(&recording->stop_publishing, &deadline) == 0)
+            return NULL;
+        publish_totals(recording, false);
+    }
+}
+
+static hotlap_status start_publishing(hotlap_recording *recording)
+{
+    HL_TRY(publish_totals(recording, false));
+
+    /* The program's signals must go to its own threads. */
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    sem_init(&recording->stop_publishing, 0, 0);
+    errno = pthread_create(&recording->publisher, NULL, publish_until_stopped, recording);
+    recording->has_publisher = errno == 0;
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    return recording->has_publisher ? HOTLAP_OK : HL_FAIL_ERRNO("cannot start a thread");
+}
+
+/* ---- Starting ---- */
+
+static hotlap_status read_options(const hotlap_options *given, hotlap_options *options)
+{
+    *options = (hotlap_options){0};
+    if (given) {
+        if (given->struct_size < sizeof given->struct_size)
+            return HL_FAIL(HOTLAP_ERR_ARGUMENT, "set hotlap_options.struct_size to its sizeof");
+        for (size_t at = sizeof *options; at < given->struct_size; at++)
+            if (((const char *)given)[at])
+                return HL_FAIL(HOTLAP_ERR_UNAVAILABLE,
+                               "the loaded libhotlap, " HOTLAP_VERSION
+                               ", is too old for these options. Upgrade it");
+        memcpy(options, given, HL_MIN(sizeof *options, given->struct_size));
+    }
+    if (options->timeline_bytes == HOTLAP_NO_TIMELINE)
+        options->timeline_bytes = 0;
+    else if (!options->timeline_bytes)
+        options->timeline_bytes = HL_DEFAULT_TIMELINE_BYTES;
+    return HOTLAP_OK;
+}
+
+static hotlap_status open_window(hotlap_recording *recording, uint64_t timeline_bytes,
+                                 bool can_map_directory)
+{
+    hl_session *session = hl_session_current();
+    if (session) {
+        const hl_process_block *process = hl_store_copy(&session->store, &recording->baseline);
+        if (!process)
+            return HL_FAIL_MEMORY();
+        recording->window.start_ticks = process->alive_at_ticks;
+    } else {
+        HL_TRY(hl_session_open(can_map_directory ? recording->directory : NULL, timeline_bytes,
+                               &session));
+        recording->has_live_files = can_map_directory;
+    }
+    recording->session = session;
+    recording->window.next = session->windows;
+    session->windows = &recording->window;
+    return HOTLAP_OK;
+}
+
+static hotlap_status start(hotlap_recording *recording, const hotlap_options *options,
+                           hl_claim *claim)
+{
+    if (options->path) {
+        HL_TRY(hl_claim_directory(claim, options->path));
+        recording->directory = strdup(claim->path.text);
+        if (!recording->directory)
+            return HL_FAIL_MEMORY();
+    }
+    bool can_map_directory = recording->directory && hl_can_record_in(recording->directory);
+    hl_lock();
+    hotlap_status status = open_window(recording, options->timeline_bytes, can_map_directory);
+    hl_unlock();
+    if (status == HOTLAP_OK && recording->directory && !recording->has_live_files)
+        status = start_publishing(recording);
+    return status;
+}
+
+static void discard(hotlap_recording *recording)
+{
+    hl_lock();
+    if (recording->session && recording->fork_count == hl_fork_count()) {
+        hl_window **link = &recording->session->windows;
+        while (*link != &recording->window)
+            link = &(*link)->next;
+        *link = recording->window.next;
+        if (recording->has_live_files)
+            hl_ring_finish(&recording->session->ring);
+    }
+    if (recording->has_live_files)
+        hl_session_leave_directory();
+    hl_session_close_if_unused();
+    hl_unlock();
+    hl_buffer_free(&recording->baseline);
+    free(recording->directory);
+    free(recording);
+}
+
+hotlap_status hotlap_start(const hotlap_options *options, hotlap_recording **out)
+{
+    if (!out)
+        return HL_FAIL(HOTLAP_ERR_ARGUMENT, "hotlap_start needs somewhere to put the recording");
+    *out = NULL;
+    hotlap_options checked;
+    HL_TRY(read_options(options, &checked));
+    hotlap_recording *recording = calloc(1, sizeof *recording);
+    if (!recording)
+        return HL_FAIL_MEMORY();
+    recording->fork_count = hl_fork_count();
+    recording->published_fd = -1;
+
+    hl_claim claim = {.lock_fd = -1};
+    hotlap_status status = start(recording, &checked, &claim);
+    hl_claim_release(&claim);
+    if (status == HOTLAP_OK) {
+        *out = recording;
+        return HOTLAP_OK;
+    }
+    if (recording->published_fd >= 0)
+        close(recording->published_fd);
+    discard(recording);
+    return status;
+}
+
+/* ---- Stopping ---- */
+
+static hotlap_status save(hotlap_recording *recording)
+{
+    if (recording->has_publisher) {
+        sem_post(&recording->stop_publishing);
+        pthread_join(recording->publisher, NULL);
+    }
+    /* A copy replaces even a live file: it has a checksum, and no thread can still write to it.
+     * Should that fail, the live file holds everything. */
+    hotlap_status status = publish_totals(recording, true);
+    if (recording->has_live_files)
+        return HOTLAP_OK;
+    return status == HOTLAP_OK ? publish_timeline(recording) : status;
+}
+
+hotlap_status hotlap_stop(hotlap_recording *recording)
+{
+    if (!recording)
+        return HOTLAP_OK;
+    bool is_ours = recording->fork_count == hl_fork_count();
+    hotlap_status status = is_ours && recording->directory ? save(recording) : HOTLAP_OK;
+    discard(recording);
+    return status;
+}

@@ -1,0 +1,11 @@
+/* hotlap_start() and hotlap_stop(): one stretch of what the process's recorder sees. */
+#ifndef HL_RECORD_RECORDING_H
+#define HL_RECORD_RECORDING_H
+
+#include "record/bindings.h"
+
+hotlap_status hl_recording_snapshot(hotlap_recording *recording, bool is_last,
+                                    hotlap_snapshot *out);
+void hl_snapshot_free(hotlap_snapshot *snapshot);
+
+#endif

@@ -1,0 +1,277 @@
+#include "record/session.h"
+
+#include "record/directory.h"
+#include "record/thread.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+int hotlap_active;
+
+static struct {
+    pthread_mutex_t lock;
+    int holder_errno, holder_cancel_state;
+
+    hl_session *session;
+    uint32_t generation, fork_count;
+
+    /* The timeline file of the recording that this process is part of, or NULL. Its own file is
+     * made on first use, so that a fork which only goes on to exec leaves none. */
+    char *ring_path;
+    bool is_under_run, could_not_join;
+    hl_origin origin;
+
+    hl_source_block sources[HL_SOURCE_COUNT];
+    uint64_t loading_since_ns[HL_SOURCE_COUNT];
+} recorder = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static __thread bool holds_lock __attribute__((tls_model("initial-exec")));
+
+void hl_lock(void)
+{
+    int error = errno, cancel_state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    holds_lock = true;
+    pthread_mutex_lock(&recorder.lock);
+    recorder.holder_errno = error;
+    recorder.holder_cancel_state = cancel_state;
+}
+
+void hl_unlock(void)
+{
+    int error = recorder.holder_errno, cancel_state = recorder.holder_cancel_state;
+    pthread_mutex_unlock(&recorder.lock);
+    holds_lock = false;
+    pthread_setcancelstate(cancel_state, NULL);
+    errno = error;
+}
+
+bool hl_is_locked_by_this_thread(void)
+{
+    return holds_lock;
+}
+
+/* ---- Opening and closing ---- */
+
+static bool is_part_of_a_recording(void)
+{
+    return recorder.ring_path && !recorder.could_not_join;
+}
+
+static void update_active(void)
+{
+    HL_STORE(hotlap_active, recorder.session || is_part_of_a_recording());
+}
+
+static void copy_source(hl_session *session, hl_source source)
+{
+    const hl_source_block *from = &recorder.sources[source];
+    hl_source_block *to = session->store.sources[source];
+    hl_copy_text(to->reason, sizeof to->reason, from->reason);
+    to->load_ns = from->load_ns;
+    to->state = from->state;
+}
+
+/* Takes over `ring` on success. */
+static hotlap_status begin_session(hl_ring *ring, const hl_origin *origin, uint32_t flags)
+{
+    hl_session *session = calloc(1, sizeof *session);
+    if (!session)
+        return HL_FAIL_MEMORY();
+    hotlap_status status = hl_store_create(&session->store, ring, origin, flags);
+    if (status != HOTLAP_OK) {
+        free(session);
+        return status;
+    }
+    session->ring = *ring;
+    session->generation = ++recorder.generation;
+    session->holders = 1;
+    session->step_start_ticks = origin->anchor.ticks;
+    for (hl_source source = 0; source < HL_SOURCE_COUNT; source++)
+        copy_source(session, source);
+    recorder.session = session;
+    update_active();
+    return HOTLAP_OK;
+}
+
+/* Only to a terminal: a write to a pipe or a file could block, or raise a signal in the job. */
+static void tell_user(const char *reason)
+{
+    if (isatty(STDERR_FILENO))
+        dprintf(STDERR_FILENO, "hotlap: process %d is not recorded: %s\n", (int)getpid(), reason);
+}
+
+static void join_recording(void)
+{
+    hl_ring ring;
+    hotlap_status status = hl_ring_attach(&ring, recorder.ring_path);
+    if (status == HOTLAP_ERR_FORMAT)
+        tell_user(hl_error());
+    if (status == HOTLAP_OK && begin_session(&ring, &recorder.origin, 0) != HOTLAP_OK) {
+        if (HL_FETCH_ADD(ring.shared->unrecorded_processes, 1) == 0)
+            hl_copy_text(ring.shared->failure, sizeof ring.shared->failure, hl_error());
+        hl_ring_close(&ring);
+    }
+    recorder.could_not_join = !recorder.session;
+    update_active();
+}
+
+hl_session *hl_session_current(void)
+{
+    if (!recorder.session && is_part_of_a_recording())
+        join_recording();
+    return recorder.session;
+}
+
+hotlap_status hl_session_open(const char *directory, uint64_t timeline_bytes, hl_session **out)
+{
+    hl_origin origin = hl_origin_now(hl_cpu_counter_is_trusted());
+    hl_path scratch;
+    if (!directory)
+        HL_TRY(hl_make_scratch_directory(&scratch));
+
+    hl_ring ring;
+    hotlap_status status =
+        hl_ring_create(&ring, directory ? directory : scratch.text, timeline_bytes, 0);
+    if (status == HOTLAP_OK)
+        status = begin_session(&ring, &origin, HL_PROCESS_IS_BLOCK);
+    if (status != HOTLAP_OK && ring.file.path) {
+        unlink(ring.file.path);
+        hl_ring_close(&ring);
+    }
+
+    if (!directory) {
+        hl_remove_directory(scratch.text);
+    } else if (status == HOTLAP_OK && !recorder.is_under_run) {
+        free(recorder.ring_path);
+        recorder.ring_path = strdup(ring.file.path);
+        recorder.could_not_join = false;
+        recorder.origin = origin;
+    }
+    *out = recorder.session;
+    return status;
+}
+
+void hl_session_leave_directory(void)
+{
+    if (recorder.is_under_run)
+        return;
+    free(recorder.ring_path);
+    recorder.ring_path = NULL;
+    update_active();
+}
+
+static void finish(hl_session *session)
+{
+    hl_store_touch(&session->store);
+    hl_process_take_stock(session->store.process, true);
+}
+
+void hl_session_close_if_unused(void)
+{
+    hl_session *session = recorder.session;
+    if (!session || session->windows || is_part_of_a_recording())
+        return;
+    recorder.session = NULL;
+    update_active();
+    finish(session);
+    hl_store_unlock(&session->store);
+    hl_threads_dismiss(session);
+    hl_session_release(session);
+}
+
+void hl_session_release(hl_session *session)
+{
+    if (--session->holders)
+        return;
+    hl_threads_free(session);
+    hl_loose_free(&session->loose);
+    hl_store_close(&session->store);
+    hl_ring_close(&session->ring);
+    free(session);
+}
+
+/* ---- Sources ---- */
+
+uint32_t hl_run_options(void)
+{
+    hl_lock();
+    const hl_session *session = hl_session_current();
+    uint32_t options = session ? session->ring.shared->options : 0;
+    hl_unlock();
+    return options;
+}
+
+void hl_note_source(hl_source source, hl_source_state state, const char *reason)
+{
+    hl_lock();
+    hl_source_block *note = &recorder.sources[source];
+    if (state == HL_SOURCE_LOADING)
+        recorder.loading_since_ns[source] = hl_monotonic_ns();
+    bool was_loading = note->state == HL_SOURCE_LOADING;
+    note->state = state;
+    hl_copy_text(note->reason, sizeof note->reason, reason ? reason : "");
+
+    hl_session *session = hl_session_current();
+    if (session) {
+        /* Only this session spent the time, so only this one is told. */
+        copy_source(session, source);
+        if (was_loading)
+            session->store.sources[source]->load_ns =
+                hl_monotonic_ns() - recorder.loading_since_ns[source];
+        hl_store_touch(&session->store);
+    }
+    hl_unlock();
+}
+
+/* ---- The life of the process ---- */
+
+uint32_t hl_fork_count(void)
+{
+    return recorder.fork_count;
+}
+
+/* The child has none of the parent's mappings, and the heap that described them is left alone:
+ * another thread may have been halfway through changing it. */
+static void after_fork_in_child(void)
+{
+    hl_thread_forget();
+    if (recorder.session) {
+        hl_held_close(&recorder.session->store.file);
+        hl_held_close(&recorder.session->ring.file);
+        recorder.session = NULL;
+    }
+    recorder.fork_count++;
+    recorder.could_not_join = false;
+    if (recorder.ring_path)
+        recorder.origin = hl_origin_now(recorder.origin.uses_cpu_counter);
+    update_active();
+    hl_unlock();
+}
+
+__attribute__((constructor)) static void on_load(void)
+{
+    int error = errno;
+    bool can_record = hl_threads_init() && pthread_atfork(hl_lock, hl_unlock, after_fork_in_child) == 0;
+    const char *ring_path = secure_getenv(HL_RECORDING_VARIABLE);
+    if (can_record && ring_path && ring_path[0] && (recorder.ring_path = strdup(ring_path))) {
+        recorder.is_under_run = true;
+        recorder.origin = hl_origin_now(hl_cpu_counter_is_trusted());
+        update_active();
+    }
+    errno = error;
+}
+
+/* Nothing is torn down: other threads and later destructors may still record. */
+__attribute__((destructor)) static void on_process_exit(void)
+{
+    if (holds_lock)
+        return;
+    hl_lock();
+    if (recorder.session)
+        finish(recorder.session);
+    hl_unlock();
+}

@@ -1,0 +1,80 @@
+/* The process's one recorder, and its life: loading, fork and exit.
+ *
+ * A session lasts from the first reason to record until the last one has gone. Under `hotlap run`
+ * that is the life of the process; otherwise hotlap_start() and hotlap_stop() decide. A session's
+ * memory stays until each thread that wrote to it has noticed the end and let go, which is why the
+ * span path needs no lock. */
+#ifndef HL_RECORD_SESSION_H
+#define HL_RECORD_SESSION_H
+
+#include "base/vector.h"
+#include "record/loose.h"
+#include "record/store.h"
+
+typedef struct hl_thread hl_thread;
+
+/* What one hotlap_start() needs to know of the step that it interrupted. */
+typedef struct hl_window {
+    struct hl_window *next;
+    uint64_t start_ticks;
+    uint64_t open_step_ticks;
+    uint64_t open_step_later_ticks;
+} hl_window;
+
+typedef struct hl_session {
+    hl_store store;
+    hl_ring ring;
+    bool timeline_has_failed;
+
+    uint32_t generation; /* tells this session's spans from an earlier one's */
+    uint32_t holders;    /* the recorder, and each thread with a lane */
+    HL_VECTOR(hl_thread *) lanes;
+    hl_thread *free_lanes;
+    hl_loose_table loose;
+
+    hl_window *windows;
+    uint64_t step_start_ticks;
+} hl_session;
+
+/* One lock guards the recorder and all its sessions. While it is held, errno is set aside and the
+ * thread cannot be cancelled, so the program sees nothing of the system calls made under it. */
+void hl_lock(void);
+void hl_unlock(void);
+
+/* True when a signal handler or a malloc hook has come back into the recorder. */
+bool hl_is_locked_by_this_thread(void);
+
+/* ---- With the lock held ---- */
+
+/* The session, opened now if this process is part of a recording. NULL if it is not. */
+hl_session *hl_session_current(void);
+
+/* Opens a session of this process's own. With a `directory`, forked children record there too;
+ * without, it has no files that anyone can see. */
+hotlap_status hl_session_open(const char *directory, uint64_t timeline_bytes, hl_session **out);
+
+/* Children no longer join the directory that hl_session_open() was given. */
+void hl_session_leave_directory(void);
+
+/* Ends the session if no window is open and the process is not part of a recording. */
+void hl_session_close_if_unused(void);
+
+void hl_session_release(hl_session *session);
+
+static inline uint64_t hl_session_now(const hl_session *session)
+{
+    return hl_ticks(session->store.uses_cpu_counter);
+}
+
+/* ---- Without it ---- */
+
+/* Changes each time the process forks, in the child. */
+uint32_t hl_fork_count(void);
+
+/* The options that `hotlap run` was given, as HL_RING_* bits. */
+uint32_t hl_run_options(void);
+
+/* Holds for this session, later ones, and those of forked children. */
+void hl_note_source(hl_source source, hl_source_state state, const char *reason);
+
+#endif

@@ -1,0 +1,169 @@
+#include "record/span.h"
+
+/* Past this depth, spans that outlive the one they began in leave the stack. They are likely never
+ * to be ended, and would fill it. */
+#define CROWDED_DEPTH (HL_MAX_DEPTH / 2)
+
+static hl_tally *tally_of(const hl_thread *thread)
+{
+    return &thread->session->store.tally;
+}
+
+uint64_t hl_begin_slowly(const char *text, size_t length, hl_kind kind, uint64_t key)
+{
+    hl_thread *thread = hl_thread_ready();
+    if (!thread)
+        return 0;
+    hl_stack *stack = &thread->stack;
+    if (hl_stack_is_full(stack)) {
+        hl_tally_lose(tally_of(thread), HL_LOST_TOO_DEEP, 1);
+        return 0;
+    }
+
+    hl_name name = hl_name_of(text, length, kind);
+    hl_offset node = hl_stack_known_child(stack, name.hash);
+    if (!node) {
+        hl_lock();
+        node = hl_tree_node(&stack->tree, tally_of(thread), stack->top->node, &name, 1);
+        hl_unlock();
+    }
+    if (key == HL_NEW_KEY)
+        key = hl_thread_new_key(thread);
+    hl_stack_push(stack, node, key, hl_session_now(thread->session));
+    return key;
+}
+
+/* ---- Ending ---- */
+
+static void end_own(hl_thread *thread, hl_frame *frame, uint64_t now)
+{
+    hl_stack *stack = &thread->stack;
+    hl_frame ended = *frame;
+
+    /* Other threads look through this stack under the lock, and frames may only move under it. */
+    bool needs_lock = frame != stack->top || !hl_stack_bucket(stack, hl_excess(now, ended.start_ticks));
+    if (needs_lock)
+        hl_lock();
+    if (stack->top - stack->bottom > CROWDED_DEPTH)
+        while (stack->top > frame && HL_LOAD(stack->top->key) != HL_FRAME_ENDED)
+            hl_thread_loosen(thread, stack->top, stack->top->child_ticks);
+    hl_stack_end(stack, tally_of(thread), frame, now);
+    if (needs_lock)
+        hl_unlock();
+    hl_thread_log_span(thread, ended.node, ended.start_ticks, now);
+}
+
+/* A thread may write only to nodes of its own lane. */
+static hl_offset own_node(hl_thread *thread, const hl_loose_span *span, hl_offset parent)
+{
+    const hl_name_block *block = hl_node_name(thread->stack.base, span->node);
+    if (block->flags & HL_NAME_IS_OVERFLOW)
+        return thread->stack.tree.overflow_node;
+    hl_name name = hl_name_in(block);
+    return hl_tree_node(&thread->stack.tree, tally_of(thread), parent, &name, 1);
+}
+
+static bool take_loose(hl_session *session, uint64_t key, hl_loose_span *out)
+{
+    hl_loose_span *span = hl_loose_find(&session->loose, key);
+    if (!span)
+        return false;
+    *out = *span;
+    if (!span->is_resumed)
+        hl_count_off_stack(session, span->node, -1);
+    hl_loose_remove(&session->loose, span);
+    return true;
+}
+
+/* The owner may be pushing and popping meanwhile, but not this frame or any below it. */
+static bool take_from_other_stack(hl_session *session, uint64_t key, hl_loose_span *out)
+{
+    HL_EACH (owner, session->lanes) {
+        uint64_t found;
+        for (hl_frame *frame = (*owner)->stack.bottom + 1; (found = HL_ACQUIRE(frame->key)); frame++) {
+            if (found != key)
+                continue;
+            *out = (hl_loose_span){.start_ticks = frame->start_ticks, .node = frame->node};
+            HL_STORE(frame->key, HL_FRAME_ENDED);
+            __atomic_fetch_or(&(*owner)->detour, HL_DETOUR_ENDED_ELSEWHERE, __ATOMIC_RELEASE);
+            return true;
+        }
+    }
+    return false;
+}
+
+/* A span from before a fork or from an earlier session is no fault of the program's. Nor is an
+ * address that we never saw begin. */
+static bool should_be_known(const hl_session *session, uint64_t key)
+{
+    return key & 1 && (uint16_t)(key >> HL_KEY_GENERATION_SHIFT) == (uint16_t)session->generation;
+}
+
+static void end_foreign(hl_thread *thread, uint64_t key, uint64_t now)
+{
+    hl_session *session = thread->session;
+    hl_loose_span span;
+    hl_lock();
+    bool found = take_loose(session, key, &span) || take_from_other_stack(session, key, &span);
+    if (found) {
+        if (span.lane != thread->chunk->lane)
+            span.node = own_node(thread, &span, 0);
+        hl_tally_loose_span(tally_of(thread), span.node, hl_excess(now, span.start_ticks),
+                            span.self_ticks);
+        hl_store_touch(&session->store);
+    } else if (should_be_known(session, key)) {
+        hl_tally_lose(tally_of(thread), HL_LOST_UNMATCHED_ENDS, 1);
+    }
+    hl_unlock();
+    if (found)
+        hl_thread_log(thread, HL_EVENT_ASYNC_SPAN, span.node, span.start_ticks,
+                      HL_MAX(now, span.start_ticks));
+}
+
+void hl_end_slowly(uint64_t key)
+{
+    hl_thread *thread = key == HL_FRAME_ENDED ? NULL : hl_thread_ready();
+    if (!thread)
+        return;
+    uint64_t now = hl_session_now(thread->session);
+    hl_frame *frame = hl_stack_find(&thread->stack, key);
+    if (frame)
+        end_own(thread, frame, now);
+    else
+        end_foreign(thread, key, now);
+}
+
+/* ---- Suspending ---- */
+
+void hl_suspend(uint64_t key)
+{
+    hl_thread *thread = hl_thread_ready();
+    if (!thread)
+        return;
+    hl_lock();
+    hl_frame *frame = hl_stack_find(&thread->stack, key);
+    if (frame) {
+        uint64_t ticks = hl_excess(hl_session_now(thread->session), frame->start_ticks);
+        uint64_t self_ticks = hl_excess(ticks, frame->child_ticks);
+        hl_loose_span *span = hl_thread_loosen(thread, frame, ticks);
+        if (span)
+            span->self_ticks += self_ticks;
+    }
+    hl_unlock();
+}
+
+void hl_resume(uint64_t key)
+{
+    hl_thread *thread = hl_thread_ready();
+    if (!thread || hl_stack_is_full(&thread->stack))
+        return;
+    hl_lock();
+    hl_loose_span *span = hl_loose_find(&thread->session->loose, key);
+    if (span && !span->is_resumed) {
+        span->is_resumed = true;
+        hl_count_off_stack(thread->session, span->node, -1);
+        hl_stack_push(&thread->stack, own_node(thread, span, thread->stack.top->node), key,
+                      hl_session_now(thread->session));
+    }
+    hl_unlock();
+}

@@ -1,0 +1,263 @@
+#include "record/thread.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* Each lane needs rows and nodes of its own for the same names. */
+#define TALLY_BYTES_PER_LANE (128 * HL_KIB)
+
+_Static_assert(HL_MAX_LANES == 1 << (HL_KEY_GENERATION_SHIFT - HL_KEY_LANE_SHIFT), "key layout");
+
+static hl_thread no_lane = {.detour = HL_DETOUR_NO_LANE};
+__thread hl_thread *hl_this_thread __attribute__((tls_model("initial-exec"))) = &no_lane;
+
+/* Its destructor tells us when a thread ends. */
+static pthread_key_t exit_key;
+
+/* ---- The timeline ---- */
+
+static void write_chunk(hl_session *session, hl_chunk_block *chunk)
+{
+    hl_lock();
+    int fd = session->timeline_has_failed ? -1 : hl_held_fd(&session->ring.file);
+    hl_unlock();
+    if (fd >= 0 && hl_ring_write(&session->ring, fd, chunk))
+        return;
+
+    /* No second try: on a full disk, whatever space comes free is the job's. */
+    hl_lock();
+    if (!session->timeline_has_failed) {
+        session->timeline_has_failed = true;
+        hl_set_errno_error("it stopped writing its timeline");
+        hl_store_note_failure(&session->store);
+    }
+    hl_tally_lose(&session->store.tally, HL_LOST_TIMELINE_CHUNKS, 1);
+    hl_unlock();
+}
+
+static void turn_chunk(hl_thread *thread)
+{
+    hl_chunk_block *chunk = thread->chunk;
+    chunk->closed = hl_store_touch(&thread->session->store);
+    chunk->closed_unix_ns = hl_unix_ns();
+    if (thread->session->ring.shared->slot_count) {
+        int error = errno, cancel_state;
+        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+        write_chunk(thread->session, chunk);
+        pthread_setcancelstate(cancel_state, NULL);
+        errno = error;
+    }
+
+    /* Emptied first, so that a kill cannot leave the old events under the new serial number. */
+    HL_PUBLISH(chunk->used, 0);
+    HL_PUBLISH(chunk->serial, chunk->serial + 1);
+    chunk->sequence = chunk->sequence_again = 0;
+    chunk->thread_id = thread->lane->thread_id;
+    chunk->base_ticks = thread->last_end_ticks;
+}
+
+void hl_thread_log(hl_thread *thread, hl_event_type type, uint32_t subject, uint64_t first,
+                   uint64_t second)
+{
+    const uint64_t words[] = {hl_event_word(type, 2, subject), first, second};
+    hl_chunk_block *chunk = thread->chunk;
+    if (chunk->used + HL_COUNT(words) > HL_CHUNK_WORDS)
+        turn_chunk(thread);
+    memcpy(&chunk->words[chunk->used], words, sizeof words);
+    HL_PUBLISH(chunk->used, chunk->used + HL_COUNT(words));
+}
+
+void hl_thread_log_span(hl_thread *thread, hl_offset node, uint64_t start, uint64_t end)
+{
+    end = HL_MAX(start, end);
+    if (hl_fits_one_word(thread, end - start, end)) {
+        hl_thread_log_word(thread, node, end - start, end);
+        return;
+    }
+    hl_thread_log(thread, HL_EVENT_SPAN, node, start, end);
+    thread->last_end_ticks = end;
+    /* Time has passed, so the rate can be better, and a long span needs it to be. */
+    hl_store_touch(&thread->session->store);
+}
+
+/* ---- Spans that leave the stack unfinished ---- */
+
+void hl_count_off_stack(hl_session *session, hl_offset node, int change)
+{
+    hl_name_block *name = (hl_name_block *)hl_node_name(session->store.tally.base, node);
+    name->open_off_stack += (uint64_t)change;
+}
+
+hl_loose_span *hl_thread_loosen(hl_thread *thread, hl_frame *frame, uint64_t busy_ticks)
+{
+    hl_session *session = thread->session;
+    hl_loose_span *span = hl_loose_find(&session->loose, frame->key);
+    if (!span && (span = hl_loose_add(&session->loose, frame->key))) {
+        span->start_ticks = frame->start_ticks;
+        span->node = frame->node;
+        span->lane = thread->chunk->lane;
+    }
+    if (span) {
+        span->is_resumed = false;
+        hl_count_off_stack(session, span->node, 1);
+    } else {
+        hl_tally_lose(&session->store.tally, HL_LOST_NO_ROOM, 1);
+    }
+    hl_stack_withdraw(&thread->stack, &session->store.tally, frame, busy_ticks);
+    return span;
+}
+
+/* As in PyTorch, such a span is no part of the tree: its children's time passes to its parent. */
+static void drop_spans_ended_elsewhere(hl_thread *thread)
+{
+    __atomic_fetch_and(&thread->detour, ~(uint32_t)HL_DETOUR_ENDED_ELSEWHERE, __ATOMIC_RELAXED);
+    for (hl_frame *frame; (frame = hl_stack_find(&thread->stack, HL_FRAME_ENDED));)
+        hl_stack_withdraw(&thread->stack, &thread->session->store.tally, frame, frame->child_ticks);
+}
+
+/* ---- Taking and leaving a lane ---- */
+
+static bool add_lane_blocks(hl_thread *thread, hl_store *store)
+{
+    hl_tally *tally = &store->tally;
+    thread->lane = hl_tally_draft(tally, HL_BLOCK_LANE,
+                                  sizeof(hl_lane_block) + HL_STACK_FRAMES * sizeof(hl_frame));
+    if (!thread->lane)
+        return false;
+    hl_offset lane = hl_tally_commit(tally, thread->lane);
+
+    thread->chunk = hl_tally_draft(tally, HL_BLOCK_CHUNK, sizeof *thread->chunk);
+    if (!thread->chunk)
+        return false;
+    thread->chunk->process_id = hl_store_id(store);
+    thread->chunk->lane = lane;
+    thread->chunk->base_ticks = thread->last_end_ticks = hl_ticks(store->uses_cpu_counter);
+    hl_tally_commit(tally, thread->chunk);
+
+    tally->limits.bytes = HL_MAX(tally->limits.bytes, tally->bytes_used) + TALLY_BYTES_PER_LANE;
+    return hl_stack_init(&thread->stack, tally, thread->lane->frames);
+}
+
+static hl_thread *add_lane(hl_session *session)
+{
+    if (session->lanes.count == HL_MAX_LANES || session->store.is_full)
+        return NULL;
+    size_t size = hl_round_up(sizeof(hl_thread), HL_BLOCK_ALIGN);
+    hl_thread *thread = aligned_alloc(HL_BLOCK_ALIGN, size);
+    if (!thread)
+        return NULL;
+    *thread = (hl_thread){
+        .detour = session->store.uses_cpu_counter ? 0 : HL_DETOUR_SLOW_CLOCK,
+        .last_key = 1 | session->lanes.count << HL_KEY_LANE_SHIFT |
+                    (uint64_t)(uint16_t)session->generation << HL_KEY_GENERATION_SHIFT,
+        .session = session,
+    };
+    hl_thread **entry = add_lane_blocks(thread, &session->store) ? HL_APPEND(session->lanes) : NULL;
+    if (!entry) {
+        hl_tree_release(&thread->stack.tree);
+        free(thread);
+        return NULL;
+    }
+    *entry = thread;
+    return thread;
+}
+
+static hl_thread *take_lane(hl_session *session)
+{
+    hl_thread *thread = session->free_lanes;
+    if (thread)
+        session->free_lanes = thread->next_free;
+    else
+        thread = add_lane(session);
+    if (!thread) {
+        hl_tally_lose(&session->store.tally, HL_LOST_NO_ROOM, 1);
+        return NULL;
+    }
+    thread->lane->thread_id = (uint32_t)syscall(SYS_gettid);
+    session->holders++;
+    pthread_setspecific(exit_key, thread);
+    hl_this_thread = thread;
+    return thread;
+}
+
+static void leave_lane(hl_thread *thread)
+{
+    hl_session *session = thread->session;
+    if (!(HL_LOAD(thread->detour) & HL_DETOUR_SESSION_OVER)) {
+        drop_spans_ended_elsewhere(thread);
+        while (thread->stack.top > thread->stack.bottom)
+            hl_thread_loosen(thread, thread->stack.top, thread->stack.top->child_ticks);
+        thread->lane->thread_id = 0;
+        thread->next_free = session->free_lanes;
+        session->free_lanes = thread;
+    }
+    hl_thread_forget();
+    hl_session_release(session);
+}
+
+hl_thread *hl_thread_ready(void)
+{
+    hl_thread *thread = hl_this_thread;
+    uint32_t detour = HL_LOAD(thread->detour) & ~(uint32_t)HL_DETOUR_SLOW_CLOCK;
+    if (hl_is_locked_by_this_thread() || (thread == &no_lane && !HL_LOAD(hotlap_active)))
+        return NULL;
+    if (!detour)
+        return thread;
+
+    hl_lock();
+    if (HL_LOAD(thread->detour) & HL_DETOUR_SESSION_OVER)
+        leave_lane(thread);
+    thread = hl_this_thread;
+    bool is_new = thread == &no_lane;
+    if (is_new) {
+        hl_session *session = hl_session_current();
+        thread = session ? take_lane(session) : NULL;
+    } else {
+        drop_spans_ended_elsewhere(thread);
+    }
+    hl_unlock();
+
+    if (thread && is_new)
+        hl_thread_log(thread, HL_EVENT_THREAD, thread->lane->thread_id, 0, 0);
+    return thread;
+}
+
+static void on_thread_exit(void *thread)
+{
+    hl_lock();
+    leave_lane(thread);
+    hl_unlock();
+}
+
+bool hl_threads_init(void)
+{
+    if (pthread_key_create(&exit_key, on_thread_exit) == 0)
+        return true;
+    exit_key = (pthread_key_t)-1; /* key 0 is someone else's */
+    return false;
+}
+
+void hl_threads_dismiss(hl_session *session)
+{
+    HL_EACH (thread, session->lanes)
+        __atomic_fetch_or(&(*thread)->detour, HL_DETOUR_SESSION_OVER, __ATOMIC_RELAXED);
+    if (hl_this_thread->session == session)
+        leave_lane(hl_this_thread);
+}
+
+void hl_threads_free(hl_session *session)
+{
+    HL_EACH (thread, session->lanes) {
+        hl_tree_release(&(*thread)->stack.tree);
+        free(*thread);
+    }
+    HL_VECTOR_FREE(session->lanes);
+}
+
+void hl_thread_forget(void)
+{
+    hl_this_thread = &no_lane;
+    pthread_setspecific(exit_key, NULL);
+}

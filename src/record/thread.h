@@ -1,0 +1,84 @@
+/* A thread's share of the recorder: a lane, with its stack and its chunk of the timeline. */
+#ifndef HL_RECORD_THREAD_H
+#define HL_RECORD_THREAD_H
+
+#include "record/session.h"
+#include "tally/stack.h"
+
+#define HL_MAX_LANES 1024
+
+/* Reasons to leave the span path. Other threads set these to get the owner's attention. */
+enum {
+    HL_DETOUR_NO_LANE = 1,
+    HL_DETOUR_SLOW_CLOCK = 2,
+    HL_DETOUR_SESSION_OVER = 4,
+    HL_DETOUR_ENDED_ELSEWHERE = 8
+};
+
+/* A key is the address of something that lasts as long as the span, or one that the recorder makes
+ * up: odd, and above that the lane, the session's generation and a count. */
+enum { HL_KEY_LANE_SHIFT = 2, HL_KEY_GENERATION_SHIFT = 12, HL_KEY_COUNT_SHIFT = 28 };
+
+/* What the span path reads comes first. */
+struct hl_thread {
+    uint32_t detour;
+    uint64_t last_key;
+    uint64_t last_end_ticks; /* what the next timeline word counts from */
+    hl_chunk_block *chunk;
+    hl_stack stack;
+
+    hl_session *session;
+    hl_lane_block *lane;
+    hl_thread *next_free;
+};
+
+/* Never NULL: a thread with no lane points to a stand-in that asks for a detour. */
+extern __thread hl_thread *hl_this_thread __attribute__((tls_model("initial-exec")));
+
+HL_INLINE uint64_t hl_thread_new_key(hl_thread *thread)
+{
+    return thread->last_key += (uint64_t)1 << HL_KEY_COUNT_SHIFT;
+}
+
+/* This thread's lane, with all detours seen to. NULL when there is nothing to record into. */
+hl_thread *hl_thread_ready(void);
+
+/* Adds an event to the timeline, in the long form that holds any. */
+void hl_thread_log(hl_thread *thread, hl_event_type type, uint32_t subject, uint64_t first,
+                   uint64_t second);
+
+/* Adds a span of the thread's own stack, in the short form where it fits. */
+void hl_thread_log_span(hl_thread *thread, hl_offset node, uint64_t start, uint64_t end);
+
+HL_INLINE bool hl_fits_one_word(const hl_thread *thread, uint64_t ticks, uint64_t end)
+{
+    return ((ticks | (end - thread->last_end_ticks)) >> HL_WORD_TICKS_BITS) == 0 &&
+           thread->chunk->used < HL_CHUNK_WORDS;
+}
+
+HL_INLINE void hl_thread_log_word(hl_thread *thread, hl_offset node, uint64_t ticks, uint64_t end)
+{
+    hl_chunk_block *chunk = thread->chunk;
+    uint64_t used = chunk->used;
+    chunk->words[used] = hl_span_word(node, ticks, end - thread->last_end_ticks);
+    thread->last_end_ticks = end;
+    HL_PUBLISH(chunk->used, used + 1);
+}
+
+/* ---- With the lock held ---- */
+
+/* Moves an open span to the loose table. `busy_ticks` is as for hl_stack_withdraw().
+ * NULL, and counted as lost, when the table is full. */
+hl_loose_span *hl_thread_loosen(hl_thread *thread, hl_frame *frame, uint64_t busy_ticks);
+
+/* Keeps the count by which a reader names the open spans that no stack shows. */
+void hl_count_off_stack(hl_session *session, hl_offset node, int change);
+
+/* ---- For session.c ---- */
+
+bool hl_threads_init(void);
+void hl_threads_dismiss(hl_session *session);
+void hl_threads_free(hl_session *session);
+void hl_thread_forget(void);
+
+#endif

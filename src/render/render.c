@@ -1,0 +1,78 @@
+#include "render/render.h"
+
+#include <locale.h>
+#include <strings.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+enum { DEFAULT_WIDTH = 80, LEAST_WIDTH = 60, MOST_WIDTH = 100000 };
+
+static const struct {
+    const char *name, *ending, *start;
+    void (*render)(const hl_report *report, const hl_style *style, hl_buffer *out);
+} formats[] = {
+    [HL_FORMAT_TEXT] = {"text", ".txt", HL_TEXT_START, hl_render_text},
+    [HL_FORMAT_JSON] = {"json", ".json", HL_JSON_START, hl_render_json},
+    [HL_FORMAT_CSV] = {"csv", ".csv", HL_CSV_START, hl_render_csv},
+    [HL_FORMAT_TABLE] = {NULL, NULL, NULL, hl_render_table},
+};
+
+hotlap_status hl_parse_format(const char *name, hl_format *format)
+{
+    for (hl_format at = 0; formats[at].name; at++) {
+        if (strcmp(name, formats[at].name) == 0) {
+            *format = at;
+            return HOTLAP_OK;
+        }
+    }
+    return HL_FAIL(HOTLAP_ERR_ARGUMENT, "unknown format '%s'. The formats are text, json, csv", name);
+}
+
+hl_format hl_format_for_file(const char *path)
+{
+    const char *ending = strrchr(path, '.');
+    for (hl_format at = 0; ending && formats[at].name; at++)
+        if (strcasecmp(ending, formats[at].ending) == 0)
+            return at;
+    return HL_FORMAT_TEXT;
+}
+
+bool hl_looks_like_report(const char *start)
+{
+    for (hl_format at = 0; formats[at].name; at++)
+        if (strncmp(start, formats[at].start, strlen(formats[at].start)) == 0)
+            return true;
+    return false;
+}
+
+void hl_style_for_output(hl_style *style, int fd)
+{
+    const char *columns = getenv("COLUMNS"), *no_color = getenv("NO_COLOR"), *term = getenv("TERM");
+    bool is_terminal = fd >= 0 && isatty(fd);
+    struct winsize window = {0};
+    size_t width = is_terminal && ioctl(fd, TIOCGWINSZ, &window) == 0 ? window.ws_col : 0;
+    if (!width && columns)
+        width = strtoul(columns, NULL, 10);
+    style->width = width ? HL_MIN(HL_MAX(width, LEAST_WIDTH), MOST_WIDTH) : DEFAULT_WIDTH;
+    style->has_color =
+        is_terminal && !(no_color && no_color[0]) && !(term && strcmp(term, "dumb") == 0);
+}
+
+hotlap_status hl_render(const hl_profile *profile, const hl_style *style, hl_buffer *out)
+{
+    hl_report report;
+    HL_TRY(hl_report_build(&report, profile, style->sort));
+
+    /* The host program's locale may write "1,5", or not know how wide a character is. */
+    locale_t ours = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
+    if (!ours)
+        ours = newlocale(LC_ALL_MASK, "C", NULL);
+    locale_t theirs = uselocale(ours);
+    formats[style->format].render(&report, style, out);
+    uselocale(theirs);
+    if (ours)
+        freelocale(ours);
+
+    hl_report_free(&report);
+    return out->failed ? HL_FAIL_MEMORY() : HOTLAP_OK;
+}

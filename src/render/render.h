@@ -1,0 +1,57 @@
+/* Reports as text, JSON and CSV. */
+#ifndef HL_RENDER_RENDER_H
+#define HL_RENDER_RENDER_H
+
+#include "analyze/report.h"
+
+typedef enum hl_format {
+    HL_FORMAT_TEXT,
+    HL_FORMAT_JSON,
+    HL_FORMAT_CSV,
+    HL_FORMAT_TABLE /* the text report's operator table alone; it has no name on the command line */
+} hl_format;
+
+#define HL_ALL_ROWS SIZE_MAX
+
+typedef struct hl_style {
+    hl_format format;
+    hl_sort_key sort;
+    size_t top; /* 0 for the format's own default */
+
+    /* For text. */
+    size_t width;
+    bool has_color;
+} hl_style;
+
+/* The error lists the valid names. */
+hotlap_status hl_parse_format(const char *name, hl_format *format);
+
+/* The format that a file's ending suggests, else text. */
+hl_format hl_format_for_file(const char *path);
+
+/* Whether a file that starts with these bytes is a report in any format. */
+bool hl_looks_like_report(const char *start);
+
+/* Sets the width and colour for output to this descriptor, or with -1 to a file. */
+void hl_style_for_output(hl_style *style, int fd);
+
+hotlap_status hl_render(const hl_profile *profile, const hl_style *style, hl_buffer *out);
+
+/* ---- One for each format ---- */
+
+#define HL_TEXT_START "hotlap: "
+#define HL_JSON_START "{\n  \"schema\": "
+#define HL_CSV_START "name,kind,count,"
+
+void hl_render_text(const hl_report *report, const hl_style *style, hl_buffer *out);
+void hl_render_table(const hl_report *report, const hl_style *style, hl_buffer *out);
+void hl_render_json(const hl_report *report, const hl_style *style, hl_buffer *out);
+void hl_render_csv(const hl_report *report, const hl_style *style, hl_buffer *out);
+
+static inline size_t hl_rows_shown(const hl_style *style, size_t count, size_t by_default)
+{
+    size_t most = style->top ? style->top : by_default;
+    return HL_MIN(count, most);
+}
+
+#endif

@@ -1,0 +1,386 @@
+/* The report that people read. Its length does not depend on the size of the run. */
+#include "render/escape.h"
+#include "render/page.h"
+#include "render/render.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+
+enum {
+    DEFAULT_OP_ROWS = 20,
+    MOST_ZONE_ROWS = 12,
+    MOST_PROCESSES = 4, /* in each list of open spans or exceptions */
+    MOST_OPEN_SPANS = 16,
+    MOST_MESSAGE_COLUMNS = 400
+};
+
+static hl_page page_for(const hl_style *style, hl_buffer *out)
+{
+    return (hl_page){out, style->width, style->has_color};
+}
+
+static const char *plural(uint64_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
+static void blank_line(const hl_page *page)
+{
+    hl_buffer_text(page->out, "\n");
+}
+
+static void more(const hl_page *page, const char *indent, size_t count, const char *what)
+{
+    if (count)
+        hl_page_paragraph(page, HL_INK_DIM, indent, "... and %s more %s", hl_count_cell(count).text,
+                          what);
+}
+
+/* ---- The opening ---- */
+
+static void add_title(const hl_page *page, const hl_profile *profile)
+{
+    hl_buffer command = {0}, title = {0};
+    HL_EACH (word, profile->command) {
+        hl_buffer_text(&command, command.size ? " " : "");
+        hl_add_shell_word(&command, word == profile->command.items ? hl_path_name(*word) : *word);
+    }
+    hl_buffer_text(&title, HL_TEXT_START);
+    hl_add_shortened(&title, command.bytes, command.size, page->width - strlen(HL_TEXT_START));
+    hl_page_ink(page, HL_INK_BOLD, hl_buffer_string(&title));
+    blank_line(page);
+    hl_buffer_free(&command);
+    hl_buffer_free(&title);
+}
+
+static hl_cell signal_name(int number)
+{
+    static const char *const names[] = {
+        [SIGHUP] = "HUP",   [SIGINT] = "INT",   [SIGQUIT] = "QUIT", [SIGILL] = "ILL",
+        [SIGTRAP] = "TRAP", [SIGABRT] = "ABRT", [SIGBUS] = "BUS",   [SIGFPE] = "FPE",
+        [SIGKILL] = "KILL", [SIGUSR1] = "USR1", [SIGSEGV] = "SEGV", [SIGUSR2] = "USR2",
+        [SIGPIPE] = "PIPE", [SIGALRM] = "ALRM", [SIGTERM] = "TERM", [SIGXCPU] = "XCPU",
+        [SIGXFSZ] = "XFSZ", [SIGSYS] = "SYS",
+    };
+    hl_cell cell;
+    if ((size_t)number < HL_COUNT(names) && names[number])
+        snprintf(cell.text, sizeof cell.text, "SIG%s", names[number]);
+    else
+        snprintf(cell.text, sizeof cell.text, "signal %d", number);
+    return cell;
+}
+
+static void add_wall_time(const hl_page *page, const hl_profile *profile)
+{
+    static const char label[] = "  Wall time    ";
+    hl_cell wall = hl_duration_cell(profile->wall_ns);
+    if (profile->scope == HL_SCOPE_INTERVAL)
+        hl_page_paragraph(page, HL_INK_PLAIN, label, "%s of a job that %s", wall.text,
+                          profile->state == HL_STATE_RUNNING ? "is still running" : "then ended");
+    else if (profile->state == HL_STATE_RUNNING)
+        hl_page_paragraph(page, HL_INK_PLAIN, label, "%s so far, still running", wall.text);
+    else if (profile->state == HL_STATE_EXITED)
+        hl_page_paragraph(page, profile->status ? HL_INK_ALERT : HL_INK_PLAIN, label,
+                          "%s, exit status %d", wall.text, profile->status);
+    else if (profile->state == HL_STATE_SIGNALED)
+        hl_page_paragraph(page, HL_INK_PLAIN, label, "%s, ended by %s", wall.text,
+                          signal_name(profile->status).text);
+    else if (profile->was_stopped)
+        hl_page_paragraph(page, HL_INK_PLAIN, label, "%s in the profiled block", wall.text);
+    else
+        hl_page_paragraph(page, HL_INK_PLAIN, label, "at least %s", wall.text);
+}
+
+static void add_memory(const hl_page *page, const hl_report *report)
+{
+    static const char label[] = "  Peak memory  ";
+    hl_cell peak = hl_bytes_cell(report->peak_rss_bytes);
+    const hl_profile *profile = report->profile;
+    const char *when = profile->scope == HL_SCOPE_COMMAND ? "" : " since the process began";
+    const char *bound = profile->state == HL_STATE_UNKNOWN && !profile->was_stopped ? "at least " : "";
+    if (!report->peak_rss_bytes)
+        hl_page_paragraph(page, HL_INK_PLAIN, label, "unknown: it could not be read in time");
+    else if (report->process_count > 1)
+        hl_page_paragraph(page, HL_INK_PLAIN, label, "%s%s resident%s, in the largest of %s processes",
+                          bound, peak.text, when, hl_count_cell(report->process_count).text);
+    else
+        hl_page_paragraph(page, HL_INK_PLAIN, label, "%s%s resident%s", bound, peak.text, when);
+}
+
+static void add_coverage(const hl_page *page, const hl_report *report)
+{
+    static const char label[] = "  Spans        ";
+    uint64_t wall_ns = report->profile->wall_ns;
+    hl_cell share = hl_share_cell(report->explained_ns, wall_ns, 0);
+    if (!report->busiest && !report->ops.count)
+        hl_page_paragraph(page, HL_INK_PLAIN, label, "none, so they explain 0%% of the time");
+    else if (report->busiest && report->busiest->pytorch_load_ns > wall_ns / 100)
+        hl_page_paragraph(page, HL_INK_PLAIN, label, "explain %s of the time; importing PyTorch took %s",
+                          share.text, hl_share_cell(report->busiest->pytorch_load_ns, wall_ns, 0).text);
+    else
+        hl_page_paragraph(page, HL_INK_PLAIN, label, "explain %s of the time", share.text);
+}
+
+static void add_steps(const hl_page *page, const hl_steps *steps)
+{
+    static const char label[] = "  Steps        ";
+    hl_cell count = hl_count_cell(steps->count), total = hl_duration_cell(steps->total_ns);
+    if (steps->steady.samples)
+        hl_page_paragraph(page, HL_INK_PLAIN, label, "%s in %s; p50 %s, p99 %s%s", count.text,
+                          total.text, hl_duration_cell(steps->steady.p50).text,
+                          hl_duration_cell(steps->steady.p99).text,
+                          steps->warmup_count ? " after the first" : "");
+    else
+        hl_page_paragraph(page, HL_INK_PLAIN, label, "%s in %s", count.text, total.text);
+}
+
+/* ---- What was going on at the end ---- */
+
+static void add_open_span(const hl_page *page, const hl_profile *profile, const hl_open_span *span,
+                          size_t repeats)
+{
+    hl_buffer note = {0};
+    if (repeats > 1)
+        hl_buffer_printf(&note, "  (%s of them)", hl_count_cell(repeats).text);
+    else if (span->since_unix_ns >= profile->start_unix_ns && span->since_unix_ns)
+        hl_buffer_printf(&note, "  (began at %s)",
+                         hl_duration_cell(span->since_unix_ns - profile->start_unix_ns).text);
+    size_t indent = 4 + 2 * HL_MIN(span->depth, 6);
+    hl_buffer_repeat(page->out, ' ', indent);
+    hl_add_shortened(page->out, span->name, strlen(span->name), page->width - indent - note.size);
+    hl_page_ink(page, HL_INK_DIM, hl_buffer_string(&note));
+    blank_line(page);
+    hl_buffer_free(&note);
+}
+
+static void add_thread_heading(const hl_page *page, const hl_process *process, uint32_t thread_id)
+{
+    if (thread_id == process->pid || !thread_id)
+        hl_page_paragraph(page, HL_INK_PLAIN, "  ", "process %" PRIu32 ", %s", process->pid,
+                          thread_id ? "main thread" : "on no thread");
+    else
+        hl_page_paragraph(page, HL_INK_PLAIN, "  ", "process %" PRIu32 ", thread %" PRIu32,
+                          process->pid, thread_id);
+}
+
+/* Of a deep stack, the outermost spans say where the job was, and the innermost what it was doing. */
+static bool is_near_an_end(const hl_open_span *span, const hl_open_span *end)
+{
+    const size_t kept = MOST_OPEN_SPANS / 2 - 1;
+    return span->depth < kept || (size_t)(end - span) <= kept ||
+           span[kept].thread_id != span->thread_id;
+}
+
+static void add_process_spans(const hl_page *page, const hl_profile *profile,
+                              const hl_process *process)
+{
+    const hl_open_span *first = process->open_spans.items, *end = first + process->open_spans.count;
+    size_t lines = 0, hidden = 0;
+    for (const hl_open_span *span = first, *next; span < end; span = next) {
+        for (next = span + 1; next < end && next->thread_id == span->thread_id &&
+                              strcmp(next->name, span->name) == 0;)
+            next++;
+        if (lines == MOST_OPEN_SPANS || !is_near_an_end(span, end)) {
+            hidden += (size_t)(next - span);
+            continue;
+        }
+        more(page, "    ", hidden, "spans");
+        hidden = 0;
+        if (span == first || span[-1].thread_id != span->thread_id)
+            add_thread_heading(page, process, span->thread_id);
+        add_open_span(page, profile, span, (size_t)(next - span));
+        lines++;
+    }
+    more(page, "    ", hidden, "spans");
+}
+
+static size_t processes_with_open_spans(const hl_report *report)
+{
+    size_t count = 0;
+    HL_EACH (process, report->processes)
+        count += (*process)->open_spans.count != 0;
+    return count;
+}
+
+static void add_open_spans(const hl_page *page, const hl_report *report)
+{
+    size_t count = 0;
+    HL_EACH (process, report->processes)
+        if ((*process)->open_spans.count && count++ < MOST_PROCESSES)
+            add_process_spans(page, report->profile, *process);
+    more(page, "  ", hl_excess(count, MOST_PROCESSES), "processes");
+}
+
+static void add_kill(const hl_page *page, const hl_report *report)
+{
+    const hl_profile *profile = report->profile;
+    const char *open = processes_with_open_spans(report) ? "These spans were open:" : "No span was open.";
+    if (profile->state == HL_STATE_SIGNALED)
+        hl_page_paragraph(page, HL_INK_ALERT, "", "Killed by %s. %s",
+                          signal_name(profile->status).text, open);
+    else
+        hl_page_paragraph(page, HL_INK_ALERT, "", "Killed, it seems: no end was recorded. %s", open);
+    add_open_spans(page, report);
+    blank_line(page);
+}
+
+static void add_exceptions(const hl_page *page, const hl_report *report)
+{
+    size_t count = 0;
+    HL_EACH (process, report->processes) {
+        if (!(*process)->exception.type || count++ >= MOST_PROCESSES)
+            continue;
+        hl_buffer whole = {0}, shown = {0};
+        hl_describe_exception(&whole, &(*process)->exception);
+        hl_add_shortened(&shown, whole.bytes, whole.size, MOST_MESSAGE_COLUMNS);
+        blank_line(page);
+        hl_page_paragraph(page, HL_INK_ALERT, "", "Uncaught exception in process %" PRIu32 ":",
+                          (*process)->pid);
+        hl_page_paragraph(page, HL_INK_PLAIN, "  ", "%s", hl_buffer_string(&shown));
+        hl_buffer_free(&whole);
+        hl_buffer_free(&shown);
+    }
+    more(page, "", hl_excess(count, MOST_PROCESSES), "processes with exceptions");
+}
+
+/* ---- Tables ---- */
+
+static hl_cell percentile_cell(const hl_op *op, uint64_t ns)
+{
+    return op->spread.samples ? hl_duration_cell(ns) : (hl_cell){"-"};
+}
+
+void hl_render_table(const hl_report *report, const hl_style *style, hl_buffer *out)
+{
+    static const char *const titles[] = {"Name", "Calls", "Self", "Share", "Total",
+                                         "p50",  "p99",   "Max",  NULL};
+    if (!report->ops.count)
+        return;
+    hl_page page = page_for(style, out);
+    hl_table table = {.titles = titles, .optional_columns = 1};
+    size_t shown = hl_rows_shown(style, report->ops.count, DEFAULT_OP_ROWS);
+    uint64_t rest_ns = report->self_cpu_ns;
+    for (const hl_op *op = report->ops.items; op < report->ops.items + shown; op++) {
+        hl_table_row *row = hl_table_add(&page, &table, op->name.text, op->name.length);
+        row->ink = strcmp(op->name.kind, "zone") == 0 ? HL_INK_ZONE : HL_INK_PLAIN;
+        row->cells[0] = hl_count_cell(op->count);
+        row->cells[1] = hl_duration_cell(op->self_cpu_ns);
+        row->cells[2] = hl_share_cell(op->self_cpu_ns, report->self_cpu_ns, 1);
+        row->cells[3] = hl_duration_cell(op->cpu_total_ns);
+        row->cells[4] = percentile_cell(op, op->spread.p50);
+        row->cells[5] = percentile_cell(op, op->spread.p99);
+        row->cells[6] = percentile_cell(op, op->spread.max);
+        rest_ns -= op->self_cpu_ns;
+    }
+    hl_page_table(&page, &table);
+    if (shown < report->ops.count)
+        hl_page_paragraph(&page, HL_INK_DIM, "", "... and %s more row%s, with %s of the self time",
+                          hl_count_cell(report->ops.count - shown).text,
+                          plural(report->ops.count - shown),
+                          hl_share_cell(rest_ns, report->self_cpu_ns, 1).text);
+}
+
+/* The program's own outline: zones under the zones that hold them, without the operators. */
+static void add_zone_tree(const hl_page *page, const hl_report *report)
+{
+    static const char *const titles[] = {"Zones, as nested", "Calls", "Total", "Of wall", NULL};
+    hl_table table = {.titles = titles};
+    uint64_t wall_ns = report->profile->wall_ns;
+    uint32_t zone_depths[MOST_ZONE_ROWS];
+    size_t nesting = 0;
+    bool has_nesting = false;
+    HL_EACH (call, report->calls) {
+        while (nesting && zone_depths[nesting - 1] >= call->depth)
+            nesting--;
+        if (!call->is_zone || (call->count && call->cpu_total_ns < wall_ns / 100) ||
+            table.rows.count == MOST_ZONE_ROWS || nesting == MOST_ZONE_ROWS)
+            continue;
+        hl_table_row *row = hl_table_add(page, &table, call->name.text, call->name.length);
+        row->ink = HL_INK_ZONE;
+        row->indent = 2 * nesting;
+        row->cells[0] = call->count ? hl_count_cell(call->count) : (hl_cell){"open"};
+        row->cells[1] = call->count ? hl_duration_cell(call->cpu_total_ns) : (hl_cell){"-"};
+        row->cells[2] = hl_share_cell(call->cpu_total_ns, call->count ? wall_ns : 0, 1);
+        has_nesting |= nesting > 0;
+        zone_depths[nesting++] = call->depth;
+    }
+    if (has_nesting) {
+        blank_line(page);
+        hl_page_table(page, &table);
+    }
+    HL_VECTOR_FREE(table.rows);
+}
+
+static void add_counters(const hl_page *page, const hl_report *report, const hl_style *style)
+{
+    static const char *const titles[] = {"Counter", "Values", "Last", "Mean", "Min", "Max", NULL};
+    hl_table table = {.titles = titles};
+    size_t shown = hl_rows_shown(style, report->counters.count, DEFAULT_OP_ROWS);
+    for (size_t at = 0; at < shown; at++) {
+        const hl_counter *counter = &report->counters.items[at];
+        hl_table_row *row = hl_table_add(page, &table, counter->name.text, counter->name.length);
+        row->cells[0] = hl_count_cell(counter->count);
+        row->cells[1] = hl_number_cell(counter->last);
+        row->cells[2] = hl_number_cell(counter->mean);
+        row->cells[3] = hl_number_cell(counter->min);
+        row->cells[4] = hl_number_cell(counter->max);
+    }
+    blank_line(page);
+    hl_page_table(page, &table);
+    more(page, "", report->counters.count - shown, "counters");
+}
+
+/* ---- The closing ---- */
+
+static void add_notes(const hl_page *page, const hl_report *report)
+{
+    bool has_nothing = !report->ops.count && !report->counters.count && !report->steps &&
+                       !report->warnings.count && !processes_with_open_spans(report);
+    if (has_nothing || report->warnings.count || report->lost.count || report->timeline_gap_end_ns)
+        blank_line(page);
+    if (has_nothing)
+        hl_page_paragraph(page, HL_INK_DIM, "", "%s",
+                          report->ops_are_off ? "Operators are off (--no-ops), and no zone ended."
+                                              : "No PyTorch operator ran, and no hotlap zone.");
+    HL_EACH (warning, report->warnings)
+        hl_page_paragraph(page, HL_INK_PLAIN, "Warning: ", "%s", *warning);
+    HL_EACH (lost, report->lost)
+        hl_page_paragraph(page, HL_INK_PLAIN, "Lost: ", "%s: %s.", lost->meaning,
+                          hl_count_cell(lost->count).text);
+    if (report->timeline_gap_end_ns)
+        hl_page_paragraph(page, HL_INK_DIM, "",
+                          "Totals cover all the time. The timeline skips from %s to %s.",
+                          hl_duration_cell(report->timeline_gap_start_ns).text,
+                          hl_duration_cell(report->timeline_gap_end_ns).text);
+}
+
+void hl_render_text(const hl_report *report, const hl_style *style, hl_buffer *out)
+{
+    hl_page page = page_for(style, out);
+    const hl_profile *profile = report->profile;
+    add_title(&page, profile);
+    if (hl_was_killed(profile))
+        add_kill(&page, report);
+    add_wall_time(&page, profile);
+    add_memory(&page, report);
+    add_coverage(&page, report);
+    if (report->steps)
+        add_steps(&page, report->steps);
+    add_exceptions(&page, report);
+
+    if (!hl_was_killed(profile) && !profile->was_stopped && processes_with_open_spans(report)) {
+        blank_line(&page);
+        hl_page_paragraph(&page, HL_INK_BOLD, "", "Spans %s:",
+                          profile->state == HL_STATE_RUNNING ? "open now" : "that never ended");
+        add_open_spans(&page, report);
+    }
+    if (report->ops.count)
+        blank_line(&page);
+    hl_render_table(report, style, out);
+    if (!style->top)
+        add_zone_tree(&page, report);
+    if (report->counters.count)
+        add_counters(&page, report, style);
+    add_notes(&page, report);
+}

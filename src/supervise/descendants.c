@@ -1,0 +1,232 @@
+#include "supervise/descendants.h"
+
+#include "base/hash.h"
+#include "base/procfs.h"
+
+#include <dirent.h>
+#include <string.h>
+
+#define MAX_COMMAND_BYTES 1024
+
+static bool is_gone(const hl_descendant *process)
+{
+    return process->flags & HL_SIGHTING_GONE;
+}
+
+static bool is_unhooked(const hl_descendant *process)
+{
+    return process->flags & HL_SIGHTING_HAS_PYTORCH && !(process->flags & HL_SIGHTING_HAS_RECORDER);
+}
+
+/* ---- Looking at one process ---- */
+
+static void set_command(hl_descendant *process, const hl_buffer *command)
+{
+    hl_buffer_truncate(&process->command, 0);
+    hl_buffer_add(&process->command, command->bytes, HL_MIN(command->size, MAX_COMMAND_BYTES));
+}
+
+static void look_at_libraries(hl_descendant *process)
+{
+    hl_buffer text = {0};
+    if (hl_procfs_read(process->pid, "cmdline", &text))
+        set_command(process, &text);
+
+    /* Operators that went unseen stay so, whatever the process goes on to load or become. */
+    hl_buffer_truncate(&text, 0);
+    if (!is_unhooked(process) && hl_procfs_read(process->pid, "maps", &text)) {
+        process->flags &= ~(HL_SIGHTING_HAS_PYTORCH | HL_SIGHTING_HAS_RECORDER);
+        if (strstr(text.bytes, "/libtorch_cpu.so"))
+            process->flags |= HL_SIGHTING_HAS_PYTORCH;
+        if (strstr(text.bytes, "/libhotlap.so"))
+            process->flags |= HL_SIGHTING_HAS_RECORDER;
+    }
+    hl_buffer_free(&text);
+}
+
+static void look_at(hl_descendant *process)
+{
+    hl_process_stat stat;
+    hl_process_memory memory;
+    if (!hl_procfs_stat(process->pid, &stat) || stat.birth != process->birth) {
+        process->flags |= HL_SIGHTING_GONE;
+        return;
+    }
+    if (!hl_procfs_memory(process->pid, &memory))
+        return;
+    process->peak_rss_bytes = HL_MAX(process->peak_rss_bytes, memory.peak_rss_bytes);
+    /* Reading the maps holds up the process's page faults, so it waits for a reason. */
+    if (memory.library_bytes != process->library_bytes)
+        look_at_libraries(process);
+    process->library_bytes = memory.library_bytes;
+}
+
+/* ---- Finding new ones ---- */
+
+static hl_descendant *add(hl_descendants *all, pid_t pid, const hl_process_stat *stat)
+{
+    hl_descendant *process = HL_APPEND(all->known);
+    if (process)
+        *process = (hl_descendant){.pid = pid, .parent = stat->parent, .birth = stat->birth};
+    return process;
+}
+
+void hl_descendants_start(hl_descendants *all, pid_t command_pid, const hl_buffer *command)
+{
+    *all = (hl_descendants){0};
+    hl_process_stat stat = {0};
+    hl_procfs_stat(command_pid, &stat);
+    hl_descendant *process = add(all, command_pid, &stat);
+    if (process)
+        set_command(process, command);
+}
+
+static bool is_live_descendant(const hl_descendants *all, pid_t pid)
+{
+    HL_EACH (process, all->known)
+        if (process->pid == pid && !is_gone(process))
+            return true;
+    return false;
+}
+
+static bool has_anything_started(hl_descendants *all)
+{
+    char load[128];
+    const char *newest = hl_read_text("/proc/loadavg", load, sizeof load) > 0 ? strrchr(load, ' ') : NULL;
+    /* Containers that imitate the file may always say 0. */
+    if (!newest || strtol(newest, NULL, 10) == 0)
+        return true;
+    bool has_changed = strcmp(newest, all->newest_pid) != 0;
+    hl_copy_text(all->newest_pid, sizeof all->newest_pid, newest);
+    return has_changed;
+}
+
+typedef struct newcomer {
+    pid_t pid;
+    hl_process_stat stat;
+} newcomer;
+
+static int compare_births(const void *left, const void *right)
+{
+    const newcomer *a = left, *b = right;
+    int order = HL_COMPARE(a->stat.birth, b->stat.birth);
+    return order ? order : HL_COMPARE(a->pid, b->pid);
+}
+
+static void find_new(hl_descendants *all)
+{
+    DIR *proc = has_anything_started(all) ? opendir("/proc") : NULL;
+    if (!proc)
+        return;
+    HL_VECTOR(newcomer) newcomers = {0};
+    hl_map examined = {0};
+    for (const struct dirent *entry; (entry = readdir(proc));) {
+        newcomer found = {.pid = (pid_t)strtol(entry->d_name, NULL, 10)}, *added;
+        uint64_t key = hl_hash_number((uint64_t)found.pid);
+        if (found.pid > 0 && hl_map_put(&examined, key, 1) && !hl_map_get(&all->examined, key) &&
+            hl_procfs_stat(found.pid, &found.stat) && (added = HL_APPEND(newcomers)))
+            *added = found;
+    }
+    closedir(proc);
+    hl_map_free(&all->examined);
+    all->examined = examined;
+
+    HL_SORT(newcomers, compare_births); /* parents first, also after pids wrap around */
+    HL_EACH (found, newcomers) {
+        hl_descendant *process;
+        if (is_live_descendant(all, found->stat.parent) && !is_live_descendant(all, found->pid) &&
+            (process = add(all, found->pid, &found->stat)))
+            look_at(process);
+    }
+    HL_VECTOR_FREE(newcomers);
+}
+
+void hl_descendants_update(hl_descendants *all, bool finds_new)
+{
+    HL_EACH (process, all->known)
+        if (!is_gone(process))
+            look_at(process);
+    if (finds_new)
+        find_new(all);
+}
+
+/* ---- Keeping the list short ---- */
+
+static void drop(hl_descendants *all, hl_descendant *process)
+{
+    hl_buffer_free(&process->command);
+    const hl_descendant *end = all->known.items + --all->known.count;
+    memmove(process, process + 1, (size_t)(end - process) * sizeof *process);
+}
+
+uint64_t hl_descendants_forget(hl_descendants *all, pid_t pid, uint64_t birth)
+{
+    for (size_t at = 1; at < all->known.count; at++) {
+        hl_descendant *process = &all->known.items[at];
+        if (process->pid == pid && process->birth == birth) {
+            uint64_t peak = process->peak_rss_bytes;
+            drop(all, process);
+            return peak;
+        }
+    }
+    return 0;
+}
+
+static bool has_file(const hl_strings *names, pid_t pid)
+{
+    HL_EACH (name, *names)
+        if (hl_file_kind_of(*name) == HL_FILE_PROCESS && hl_file_writer_pid(*name) == pid)
+            return true;
+    return false;
+}
+
+void hl_descendants_trim(hl_descendants *all, const char *directory)
+{
+    size_t gone_count = 0;
+    HL_EACH (process, all->known)
+        gone_count += is_gone(process);
+    if (gone_count <= HL_MOST_EXITED_ROWS)
+        return;
+
+    hl_strings names = {0};
+    hl_list_directory(directory, &names);
+    for (size_t at = 1; at < all->known.count && gone_count > HL_MOST_EXITED_ROWS;) {
+        hl_descendant *process = &all->known.items[at];
+        if (!is_gone(process) || has_file(&names, process->pid)) {
+            at++;
+            continue;
+        }
+        all->unlisted_count++;
+        all->unlisted_unhooked_count += is_unhooked(process);
+        all->unlisted_peak_rss_bytes = HL_MAX(all->unlisted_peak_rss_bytes, process->peak_rss_bytes);
+        drop(all, process);
+        gone_count--;
+    }
+    hl_strings_free(&names);
+}
+
+void hl_descendants_write(const hl_descendants *all, hl_buffer *image)
+{
+    HL_EACH (process, all->known) {
+        const hl_buffer *command = &process->command;
+        hl_sighting_block *seen =
+            hl_image_add(image, HL_BLOCK_SIGHTING, sizeof *seen + command->size + 1);
+        if (!seen)
+            return;
+        seen->pid = (uint32_t)process->pid;
+        seen->parent_pid = (uint32_t)process->parent;
+        seen->birth = process->birth;
+        seen->peak_rss_bytes = process->peak_rss_bytes;
+        seen->flags = process->flags;
+        seen->command_length = (uint32_t)command->size;
+        memcpy(seen->command, hl_buffer_string(command), command->size);
+    }
+}
+
+void hl_descendants_free(hl_descendants *all)
+{
+    HL_EACH (process, all->known)
+        hl_buffer_free(&process->command);
+    HL_VECTOR_FREE(all->known);
+    hl_map_free(&all->examined);
+}

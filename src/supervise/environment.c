@@ -1,0 +1,86 @@
+#include "supervise/environment.h"
+
+#include "record/ring.h"
+
+#include <fnmatch.h>
+#include <string.h>
+#include <unistd.h>
+
+#define LIBRARY_NAME "libhotlap.so.1"
+
+static bool try_layout(hl_installation *out, const char *library_directory, const char *boot)
+{
+    hl_path library, boot_directory;
+    return hl_path_format(&library, "%s/" LIBRARY_NAME, library_directory) == HOTLAP_OK &&
+           hl_path_format(&boot_directory, "%s/%s", library_directory, boot) == HOTLAP_OK &&
+           access(library.text, R_OK) == 0 && realpath(boot_directory.text, out->boot_directory.text) &&
+           realpath(library.text, out->library.text);
+}
+
+/* A wheel's programs go to PREFIX/bin, and its package to PREFIX/lib/pythonX.Y/site-packages. */
+static bool try_python_directories(hl_installation *out, const char *library_directory)
+{
+    static const char *const package_directories[] = {"site-packages", "dist-packages"};
+    hl_strings names = {0};
+    bool found = false;
+    hl_list_directory(library_directory, &names);
+    HL_EACH (name, names) {
+        for (size_t at = 0; !found && at < HL_COUNT(package_directories); at++) {
+            hl_path package;
+            found = fnmatch("python3*", *name, 0) == 0 &&
+                    hl_path_format(&package, "%s/%s/%s/hotlap", library_directory, *name,
+                                   package_directories[at]) == HOTLAP_OK &&
+                    try_layout(out, package.text, "_boot");
+        }
+    }
+    hl_strings_free(&names);
+    return found;
+}
+
+hotlap_status hl_find_installation(hl_installation *out)
+{
+    hl_path bin, place;
+    if (!realpath("/proc/self/exe", bin.text))
+        return HL_FAIL_ERRNO("cannot find the hotlap program through /proc/self/exe");
+    hl_path_to_parent(&bin);
+
+#ifdef HL_BIN_TO_LIB
+    HL_TRY(hl_path_format(&place, "%s/" HL_BIN_TO_LIB, bin.text));
+    if (try_layout(out, place.text, "hotlap/boot"))
+        return HOTLAP_OK;
+#endif
+    static const char *const library_directories[] = {"lib", "lib64"};
+    for (size_t at = 0; at < HL_COUNT(library_directories); at++) {
+        HL_TRY(hl_path_format(&place, "%s/../%s", bin.text, library_directories[at]));
+        if (try_layout(out, place.text, "hotlap/boot") || try_python_directories(out, place.text))
+            return HOTLAP_OK;
+    }
+    HL_TRY(hl_path_format(&place, "%s/../hotlap", bin.text)); /* pip install --target */
+    if (try_layout(out, place.text, "_boot"))
+        return HOTLAP_OK;
+    return HL_FAIL(HOTLAP_ERR_UNAVAILABLE,
+                   "cannot find " LIBRARY_NAME " near %s. Install hotlap again; to have the program "
+                   "somewhere else, link to it instead of copying it",
+                   bin.text);
+}
+
+hotlap_status hl_export_recording(const hl_installation *installation, const char *ring_path)
+{
+    const char *boot = installation->boot_directory.text, *theirs = getenv("PYTHONPATH");
+    if (strchr(boot, ':'))
+        return HL_FAIL(HOTLAP_ERR_UNAVAILABLE,
+                       "%s has a colon in it, so it cannot go in PYTHONPATH. Install hotlap "
+                       "somewhere else",
+                       boot);
+
+    /* An empty entry would put the current directory on Python's path. */
+    hl_buffer python_path = {0};
+    hl_buffer_text(&python_path, boot);
+    if (theirs && theirs[0])
+        hl_buffer_printf(&python_path, ":%s", theirs);
+    bool is_set = !python_path.failed && setenv("PYTHONPATH", hl_buffer_string(&python_path), 1) == 0 &&
+                  setenv("HOTLAP_LIBRARY", installation->library.text, 1) == 0 &&
+                  setenv(HL_RECORDING_VARIABLE, ring_path, 1) == 0;
+    hl_buffer_free(&python_path);
+    return is_set ? HOTLAP_OK : HL_FAIL_MEMORY();
+}

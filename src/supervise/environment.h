@@ -1,0 +1,19 @@
+/* How the job's processes find the recording: through their environment alone. Nothing is
+ * preloaded, since that stops sanitised, static and 32-bit programs from running as they would. */
+#ifndef HL_SUPERVISE_ENVIRONMENT_H
+#define HL_SUPERVISE_ENVIRONMENT_H
+
+#include "base/file.h"
+
+/* The parts of hotlap that a Python without the package loads. */
+typedef struct hl_installation {
+    hl_path boot_directory, library;
+} hl_installation;
+
+/* Looks beside this program, as a wheel, `cmake --install` and the build tree lay things out. */
+hotlap_status hl_find_installation(hl_installation *out);
+
+/* Changes this process's environment, for its children to inherit. */
+hotlap_status hl_export_recording(const hl_installation *installation, const char *ring_path);
+
+#endif

@@ -1,0 +1,199 @@
+#include "supervise/fold.h"
+
+#include "base/procfs.h"
+#include "read/process_file.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+/* Folding goes below the limit, so that the folded file is not rewritten for every process. */
+#define ROWS_AFTER_FOLDING (HL_MOST_EXITED_ROWS * 3 / 4)
+
+/* The lock alone will not do: on overlayfs it goes when the process closes its descriptors. */
+static bool read_if_exited(hl_view *view, const char *directory, const char *name, hl_path *path)
+{
+    if (hl_file_kind_of(name) != HL_FILE_PROCESS || hl_is_being_written(directory, name) ||
+        hl_path_format(path, "%s/%s", directory, name) != HOTLAP_OK ||
+        hl_view_read(view, path->text) != HOTLAP_OK)
+        return false;
+    const hl_process_block *process = hl_process_in(view);
+    hl_process_stat now;
+    if (!process->pid || !hl_procfs_stat((pid_t)process->pid, &now) || now.birth != process->birth ||
+        now.is_zombie)
+        return true;
+    hl_view_free(view);
+    return false;
+}
+
+void hl_seal_exited(const char *directory)
+{
+    hl_strings names = {0};
+    hl_list_directory(directory, &names);
+    HL_EACH (name, names) {
+        hl_view view;
+        hl_path path;
+        if (!read_if_exited(&view, directory, *name, &path))
+            continue;
+        uint64_t checksum = hl_image_checksum(&view.image);
+        int fd = open(path.text, O_WRONLY | O_CLOEXEC | O_NOFOLLOW);
+        if (fd >= 0 && ftruncate(fd, (off_t)view.image.size) == 0)
+            hl_write_at(fd, &checksum, sizeof checksum, offsetof(hl_file_header, checksum));
+        if (fd >= 0)
+            close(fd);
+        hl_view_free(&view);
+    }
+    hl_strings_free(&names);
+}
+
+/* ---- Choosing ---- */
+
+static bool is_notable(const hl_view *view)
+{
+    const hl_process_block *process = hl_process_in(view);
+    const hl_summary_block *summary = hl_view_next(view, NULL, HL_BLOCK_SUMMARY);
+    const hl_source_block *source = hl_view_next(view, NULL, HL_BLOCK_SOURCE);
+    return process->rank >= 0 || process->failure[0] || summary->step_count ||
+           hl_view_text(view, HL_TOPIC_EXCEPTION) || hl_open_span_count(view) ||
+           (source && source->state == HL_SOURCE_FAILED);
+}
+
+static bool is_known(const hl_folder *folder, size_t known_count, const char *name)
+{
+    for (size_t at = 0; at < known_count; at++)
+        if (strcmp(folder->exited.items[at].name, name) == 0)
+            return true;
+    return false;
+}
+
+static void find_exited(hl_folder *folder, const char *directory, pid_t command_pid)
+{
+    hl_strings names = {0};
+    hl_list_directory(directory, &names);
+    size_t known_count = folder->exited.count;
+    HL_EACH (name, names) {
+        hl_view view;
+        hl_path path;
+        if (hl_file_writer_pid(*name) == command_pid || is_known(folder, known_count, *name) ||
+            !read_if_exited(&view, directory, *name, &path))
+            continue;
+        const hl_process_block *process = hl_process_in(&view);
+        hl_exited_file *file = HL_APPEND(folder->exited);
+        if (file) {
+            *file = (hl_exited_file){
+                .name = *name,
+                .id = hl_view_header(&view)->id,
+                .pid = (pid_t)process->pid,
+                .birth = process->birth,
+                .start_unix_ns = process->start_unix_ns,
+                .peak_rss_bytes = process->peak_rss_bytes,
+                .is_notable = is_notable(&view),
+            };
+            *name = NULL;
+        }
+        hl_view_free(&view);
+    }
+    hl_strings_free(&names);
+}
+
+static int compare_most_wanted_first(const void *left, const void *right)
+{
+    const hl_exited_file *a = left, *b = right;
+    int order = HL_COMPARE(a->is_merged, b->is_merged);
+    order = order ? order : HL_COMPARE(b->is_notable, a->is_notable);
+    return order ? order : HL_COMPARE(b->start_unix_ns, a->start_unix_ns);
+}
+
+/* ---- Folding ---- */
+
+static hotlap_status merge_file(hl_folder *folder, const char *directory, hl_exited_file *file)
+{
+    hl_path path;
+    hl_view view;
+    HL_TRY(hl_path_format(&path, "%s/%s", directory, file->name));
+    HL_TRY(hl_view_read(&view, path.text));
+    hotlap_status status = hl_sum_merge(&folder->sum, &view, hl_process_in(&view)->rate, HL_ADD);
+    if (status == HOTLAP_OK) {
+        hl_tally_lose(&folder->sum.tally, HL_LOST_UNENDED_SPANS, hl_open_span_count(&view));
+        file->is_merged = true;
+        folder->process_count++;
+    }
+    hl_view_free(&view);
+    return status;
+}
+
+static hotlap_status write_folded(const hl_folder *folder, const char *directory, uint64_t id)
+{
+    hl_buffer image = {0};
+    hl_buffer_add(&image, folder->sum.tally.base, hl_tally_size(&folder->sum.tally));
+    hl_fold_block *fold = hl_image_add(&image, HL_BLOCK_FOLD,
+                                       sizeof *fold + (folder->exited.count + 1) * sizeof(uint64_t));
+    if (fold) {
+        hl_image_header(&image)->id = id;
+        fold->process_count = folder->process_count;
+        fold->peak_rss_bytes = folder->peak_rss_bytes;
+        if (folder->file_id)
+            fold->replaced_ids[fold->replaced_count++] = folder->file_id;
+        HL_EACH (file, folder->exited)
+            if (file->is_merged)
+                fold->replaced_ids[fold->replaced_count++] = file->id;
+    }
+    hl_path path;
+    hotlap_status status = hl_file_path(&path, directory, HL_FILE_FOLDED, id);
+    if (status == HOTLAP_OK)
+        status = hl_image_write(&image, path.text, NULL);
+    hl_buffer_free(&image);
+    return status;
+}
+
+static void remove_replaced(hl_folder *folder, const char *directory)
+{
+    hl_path path;
+    if (folder->file_id && hl_file_path(&path, directory, HL_FILE_FOLDED, folder->file_id) == HOTLAP_OK)
+        unlink(path.text);
+    size_t kept = 0;
+    HL_EACH (file, folder->exited) {
+        if (!file->is_merged) {
+            folder->exited.items[kept++] = *file;
+            continue;
+        }
+        if (hl_path_format(&path, "%s/%s", directory, file->name) == HOTLAP_OK)
+            unlink(path.text);
+        free(file->name);
+    }
+    folder->exited.count = kept;
+}
+
+hotlap_status hl_fold_exited(hl_folder *folder, const char *directory, hl_ring_block *ring,
+                             hl_descendants *descendants)
+{
+    if (HL_LOAD(ring->process_files) > HL_MOST_EXITED_ROWS && descendants->known.count)
+        find_exited(folder, directory, descendants->known.items[0].pid);
+    if (folder->exited.count <= HL_MOST_EXITED_ROWS)
+        return HOTLAP_OK;
+    if (!folder->sum.tally.base)
+        HL_TRY(hl_sum_new(&folder->sum, &hl_live_limits));
+
+    HL_SORT(folder->exited, compare_most_wanted_first);
+    for (size_t at = ROWS_AFTER_FOLDING; at < folder->exited.count; at++) {
+        hl_exited_file *file = &folder->exited.items[at];
+        if (file->is_merged || merge_file(folder, directory, file) != HOTLAP_OK)
+            continue;
+        uint64_t seen_peak = hl_descendants_forget(descendants, file->pid, file->birth);
+        folder->peak_rss_bytes = HL_MAX(folder->peak_rss_bytes, HL_MAX(seen_peak, file->peak_rss_bytes));
+        HL_FETCH_ADD(ring->process_files, UINT32_MAX);
+    }
+
+    uint64_t id = hl_random_id();
+    HL_TRY(write_folded(folder, directory, id));
+    remove_replaced(folder, directory);
+    folder->file_id = id;
+    return HOTLAP_OK;
+}
+
+void hl_folder_free(hl_folder *folder)
+{
+    HL_EACH (file, folder->exited)
+        free(file->name);
+    HL_VECTOR_FREE(folder->exited);
+    hl_sum_free(&folder->sum);
+}

@@ -1,0 +1,36 @@
+/* Looks after the files of exited processes, so that a run that starts workers for weeks keeps a
+ * recording of the same size. */
+#ifndef HL_SUPERVISE_FOLD_H
+#define HL_SUPERVISE_FOLD_H
+
+#include "format/timeline.h"
+#include "supervise/descendants.h"
+#include "tally/merge.h"
+
+typedef struct hl_exited_file {
+    char *name;
+    uint64_t id, birth, start_unix_ns, peak_rss_bytes;
+    pid_t pid;
+    bool is_notable; /* it has more to say than its totals */
+    bool is_merged;  /* into the sum, and waiting for the folded file to be written */
+} hl_exited_file;
+
+/* Zero it to begin. */
+typedef struct hl_folder {
+    HL_VECTOR(hl_exited_file) exited;
+    hl_sum sum;
+    uint64_t process_count, peak_rss_bytes;
+    uint64_t file_id; /* of the folded file, or zero */
+} hl_folder;
+
+/* Once more than HL_MOST_EXITED_ROWS processes have exited, merges the least telling into the one
+ * folded file and removes theirs. A kill at any point leaves each counted exactly once. */
+hotlap_status hl_fold_exited(hl_folder *folder, const char *directory, hl_ring_block *ring,
+                             hl_descendants *descendants);
+
+/* Gives each exited process's file a checksum, and takes back the space reserved for it. */
+void hl_seal_exited(const char *directory);
+
+void hl_folder_free(hl_folder *folder);
+
+#endif

@@ -1,0 +1,47 @@
+/* The command under `hotlap run`: starting it, passing signals on, and ending as it did.
+ * It stays in hotlap's process group, so the terminal treats it as it would without hotlap. */
+#ifndef HL_SUPERVISE_JOB_H
+#define HL_SUPERVISE_JOB_H
+
+#include "base/error.h"
+#include "supervise/witness.h"
+
+enum { HL_EXIT_OWN_FAILURE = 125, HL_EXIT_CANNOT_EXECUTE = 126, HL_EXIT_NOT_FOUND = 127 };
+
+typedef struct hl_job_end {
+    int wait_status;
+    uint64_t monotonic_ns;
+    uint64_t peak_rss_bytes; /* of it or a descendant that was waited for; zero if unknown */
+    bool peak_is_its_own;
+} hl_job_end;
+
+typedef struct hl_job {
+    pid_t pid;
+    uint64_t start_monotonic_ns, start_unix_ns;
+
+    hl_witness witness;
+    int signal_fd;
+    sigset_t passed_on, original_mask;
+    struct sigaction original_child_action;
+    uint64_t inherited_rss_bytes;
+} hl_job;
+
+/* Zero if `name` can be run, else the exit status that a shell would give, with hl_error() set. */
+int hl_check_command(const char *name);
+
+/* From here on, signals for the job wait until it can have them. */
+hotlap_status hl_job_hold_signals(hl_job *job);
+
+/* Zero, or as for hl_check_command(). `command` is the tail of `argv`. */
+int hl_job_start(hl_job *job, char **argv, char **command);
+
+hl_job_end hl_job_wait(hl_job *job);
+
+/* Waits until `fd` is readable. Signals that meant to end the job are ignored at first, so that the
+ * report gets printed; a later one makes this give up. */
+void hl_job_wait_for_report(const hl_job *job, int fd);
+
+/* Dies of the job's signal, or returns its exit code. */
+int hl_job_mirror(const hl_job_end *end);
+
+#endif

@@ -1,0 +1,133 @@
+#include "supervise/witness.h"
+
+#include "base/clock.h"
+
+#include <poll.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define TITLE "(witness)"
+
+/* How long a sender that goes from process to process may take to get here. */
+#define GRACE_NS (100 * HL_NS_PER_MS)
+
+/* After this, a signal that hotlap never asked about was for the witness alone. */
+#define STALE_NS (2 * HL_NS_PER_S)
+
+#define ANSWER_TIMEOUT_MS 2000
+
+typedef struct seen_signal {
+    unsigned unclaimed;
+    uint64_t latest_ns;
+} seen_signal;
+
+/* `pkill hotlap` must miss the witness, and `pkill -f train.py` must hit it, as they do the job. */
+static void take_jobs_name(char **argv, char **command)
+{
+    prctl(PR_SET_NAME, TITLE);
+    char *end = command[0];
+    for (char **word = command; *word; word++)
+        end = *word + strlen(*word) + 1;
+    size_t room = (size_t)(command[0] - argv[0]), length = (size_t)(end - command[0]);
+    size_t title_size = room >= sizeof TITLE ? sizeof TITLE : 0;
+    memcpy(argv[0], TITLE, title_size);
+    memmove(argv[0] + title_size, command[0], length);
+    memset(argv[0] + title_size + length, 0, room - title_size);
+}
+
+static void collect(int signal_fd, seen_signal *seen)
+{
+    struct signalfd_siginfo info;
+    while (read(signal_fd, &info, sizeof info) == sizeof info) {
+        seen_signal *entry = &seen[info.ssi_signo];
+        uint64_t now = hl_monotonic_ns();
+        entry->unclaimed = now - entry->latest_ns < STALE_NS ? entry->unclaimed + 1 : 1;
+        entry->latest_ns = now;
+    }
+}
+
+static bool claim(int signal_fd, seen_signal *seen, unsigned char number)
+{
+    for (uint64_t deadline = hl_monotonic_ns() + GRACE_NS;;) {
+        collect(signal_fd, seen);
+        uint64_t now = hl_monotonic_ns();
+        if (seen[number].unclaimed && now - seen[number].latest_ns < STALE_NS) {
+            seen[number].unclaimed--;
+            return true;
+        }
+        if (now >= deadline)
+            return false;
+        poll(&(struct pollfd){signal_fd, POLLIN, 0}, 1, (int)((deadline - now) / HL_NS_PER_MS) + 1);
+    }
+}
+
+/* Ends when hotlap does, since the socket closes. */
+static void serve(int socket, const sigset_t *signals)
+{
+    int signal_fd = signalfd(-1, signals, SFD_NONBLOCK);
+    seen_signal seen[NSIG] = {{0}};
+    for (;;) {
+        struct pollfd waits[] = {{signal_fd, POLLIN, 0}, {socket, POLLIN, 0}};
+        poll(waits, HL_COUNT(waits), -1);
+        collect(signal_fd, seen);
+        if (!waits[1].revents)
+            continue;
+        unsigned char number;
+        if (read(socket, &number, 1) != 1 || number >= NSIG)
+            return;
+        bool saw = claim(signal_fd, seen, number);
+        if (send(socket, &saw, sizeof saw, MSG_NOSIGNAL) < 0)
+            return;
+    }
+}
+
+void hl_witness_start(hl_witness *witness, const sigset_t *signals, char **argv, char **command)
+{
+    *witness = (hl_witness){0};
+    int sockets[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) != 0)
+        return;
+    pid_t pid = fork();
+    if (pid == 0) {
+        /* It must not keep a pipe open, or the recording looking live. */
+        for (int fd = 0; fd < HL_MAX(sockets[1], 64); fd++)
+            if (fd != sockets[1])
+                close(fd);
+        take_jobs_name(argv, command);
+        serve(sockets[1], signals);
+        _exit(0);
+    }
+    close(sockets[1]);
+    if (pid > 0)
+        *witness = (hl_witness){pid, sockets[0]};
+    else
+        close(sockets[0]);
+}
+
+bool hl_witness_saw(const hl_witness *witness, int signal_number)
+{
+    unsigned char number = (unsigned char)signal_number;
+    bool saw = false;
+    if (!witness->pid)
+        return false;
+    while (recv(witness->socket, &saw, sizeof saw, MSG_DONTWAIT) > 0) {
+        /* an answer that came too late */
+    }
+    return send(witness->socket, &number, 1, MSG_NOSIGNAL) == 1 &&
+           poll(&(struct pollfd){witness->socket, POLLIN, 0}, 1, ANSWER_TIMEOUT_MS) == 1 &&
+           read(witness->socket, &saw, sizeof saw) == sizeof saw && saw;
+}
+
+void hl_witness_stop(hl_witness *witness)
+{
+    if (!witness->pid)
+        return;
+    kill(witness->pid, SIGKILL);
+    waitpid(witness->pid, NULL, 0);
+    close(witness->socket);
+    *witness = (hl_witness){0};
+}

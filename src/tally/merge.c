@@ -1,0 +1,116 @@
+#include "tally/merge.h"
+
+#include "tally/histogram.h"
+#include "tally/series.h"
+
+typedef struct merge_job {
+    hl_sum *sum;
+    const hl_view *view;
+    hl_rate rate;
+    uint64_t sign;     /* 1, or all ones */
+    hl_offset *places; /* for each node and row of the view, its place in the sum */
+} merge_job;
+
+hotlap_status hl_sum_new(hl_sum *sum, const hl_tally_limits *limits)
+{
+    *sum = (hl_sum){0};
+    HL_TRY(hl_tally_new(&sum->tally, HL_FILE_FOLDED, limits));
+    if (hl_tree_init(&sum->tree, &sum->tally))
+        return HOTLAP_OK;
+    hl_sum_free(sum);
+    return HL_FAIL_MEMORY();
+}
+
+void hl_sum_free(hl_sum *sum)
+{
+    hl_tree_release(&sum->tree);
+    hl_tally_free(&sum->tally);
+}
+
+static hl_offset *place_of(const merge_job *job, hl_offset offset)
+{
+    return &job->places[offset / HL_BLOCK_ALIGN];
+}
+
+static uint64_t signed_ns(const merge_job *job, uint64_t ticks)
+{
+    return hl_ticks_to_ns(ticks, job->rate) * job->sign;
+}
+
+static void merge_node(const merge_job *job, const hl_node_block *from)
+{
+    hl_sum *sum = job->sum;
+    hl_offset offset = hl_view_offset(job->view, from);
+    const hl_name_block *name_block = hl_node_name(job->view->image.bytes, offset);
+    hl_offset place = sum->tree.overflow_node;
+    if (!(name_block->flags & HL_NAME_IS_OVERFLOW)) {
+        hl_name name = hl_name_in(name_block);
+        place = hl_tree_node(&sum->tree, &sum->tally, *place_of(job, from->parent), &name,
+                             from->count * job->sign);
+    }
+
+    hl_node_block *to = hl_block_at(sum->tally.base, place);
+    to->count += from->count * job->sign;
+    to->total_ticks += signed_ns(job, from->total_ticks);
+    to->self_ticks += signed_ns(job, from->self_ticks);
+    to->max_ticks = HL_MAX(to->max_ticks, hl_ticks_to_ns(from->max_ticks, job->rate));
+    *place_of(job, offset) = place;
+    *place_of(job, from->row) = to->row;
+}
+
+static void merge_row(const merge_job *job, const hl_row_block *from)
+{
+    hl_offset place = *place_of(job, hl_view_offset(job->view, from));
+    if (!place)
+        return;
+    hl_row_block *to = hl_block_at(job->sum->tally.base, place);
+    to->merged_count += from->merged_count * job->sign;
+    to->merged_ticks += signed_ns(job, from->merged_ticks);
+
+    for (unsigned page = 0; page < HL_BUCKET_PAGES; page++) {
+        const hl_buckets_block *buckets =
+            hl_view_at(job->view, from->pages[page], HL_BLOCK_BUCKETS);
+        for (unsigned at = 0; buckets && at < HL_BUCKETS_PER_PAGE; at++) {
+            if (!buckets->counts[at])
+                continue;
+            uint64_t ticks = hl_bucket_middle(page * HL_BUCKETS_PER_PAGE + at);
+            hl_histogram_add(&job->sum->tally, to, hl_ticks_to_ns(ticks, job->rate),
+                             buckets->counts[at] * job->sign);
+        }
+    }
+}
+
+static void merge_counter(const merge_job *job, const hl_counter_block *from)
+{
+    hl_tally *tally = &job->sum->tally;
+    hl_name name = hl_name_in(hl_view_at(job->view, from->name, HL_BLOCK_NAME));
+    hl_counter_block *to = hl_tally_counter(tally, &name);
+    if (!to)
+        hl_tally_lose(tally, HL_LOST_COUNTER_VALUES, from->count * job->sign);
+    else if (job->sign == 1)
+        hl_counter_merge(to, from);
+    else
+        hl_counter_subtract(to, from);
+}
+
+hotlap_status hl_sum_merge(hl_sum *sum, const hl_view *view, hl_rate rate, hl_sign sign)
+{
+    const merge_job job = {sum, view, rate, (uint64_t)sign,
+                           calloc(view->image.size / HL_BLOCK_ALIGN, sizeof(hl_offset))};
+    if (!job.places)
+        return HL_FAIL_MEMORY();
+
+    /* A parent comes before its children in the file, so its place is known by then. */
+    for (const void *node = NULL; (node = hl_view_next(view, node, HL_BLOCK_NODE));)
+        merge_node(&job, node);
+    for (const void *row = NULL; (row = hl_view_next(view, row, HL_BLOCK_ROW));)
+        merge_row(&job, row);
+    for (const void *counter = NULL; (counter = hl_view_next(view, counter, HL_BLOCK_COUNTER));)
+        merge_counter(&job, counter);
+
+    const hl_summary_block *summary = hl_view_next(view, NULL, HL_BLOCK_SUMMARY);
+    for (hl_loss cause = 0; summary && cause < HL_LOSS_COUNT; cause++)
+        hl_tally_lose(&sum->tally, cause, summary->lost[cause] * job.sign);
+    free(job.places);
+    return HOTLAP_OK;
+}

@@ -1,0 +1,28 @@
+#include "tally/pytorch_names.h"
+
+#include <string.h>
+
+bool hl_pytorch_hides(const char *name, size_t length)
+{
+    static const char *const hidden[] = {
+        "aten::is_leaf",
+        "aten::output_nr",
+        "aten::_version",
+        "profiler::_record_function_enter",
+        "profiler::_record_function_enter_new",
+        "profiler::_record_function_exit",
+    };
+    for (size_t at = 0; at < HL_COUNT(hidden); at++)
+        if (strlen(hidden[at]) == length && memcmp(hidden[at], name, length) == 0)
+            return true;
+    return false;
+}
+
+void hl_pytorch_unnumber(const char **name, size_t *length)
+{
+    static const char numbered[] = "ProfilerStep#";
+    if (*length >= sizeof numbered - 1 && memcmp(*name, numbered, sizeof numbered - 1) == 0) {
+        *name = "ProfilerStep*";
+        *length = strlen(*name);
+    }
+}
