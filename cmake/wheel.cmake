@@ -1,9 +1,11 @@
 # The wheel: two extensions, the library beside them, and the program in the environment's bin/.
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.SABIModule)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 
 function(add_extension name)
   list(TRANSFORM ARGN PREPEND python/native/ OUTPUT_VARIABLE sources)
-  Python_add_library(${name} MODULE USE_SABI 3.10 WITH_SOABI ${sources})
+  Python_add_library(${name} MODULE ${sources})
+  target_compile_definitions(${name} PRIVATE Py_LIMITED_API=0x030A0000)
+  set_target_properties(${name} PROPERTIES SUFFIX .abi3.so)
   target_include_directories(${name} PRIVATE include src)
   install(TARGETS ${name} DESTINATION hotlap)
 endfunction()

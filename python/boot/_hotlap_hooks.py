@@ -127,10 +127,11 @@ _finder = _TorchFinder()
 def follow_recording() -> None:
     """Hooks PyTorch while there is a recording: now, or when the program imports it."""
     torch = sys.modules.get("torch")
-    if torch is not None:
+    if torch is None:
+        if _finder not in sys.meta_path:
+            sys.meta_path.insert(0, _finder)
+    elif not getattr(getattr(torch, "__spec__", None), "_initializing", False):
         _hook(torch)
-    elif _finder not in sys.meta_path:
-        sys.meta_path.insert(0, _finder)
 
 
 # ---- Uncaught exceptions ----

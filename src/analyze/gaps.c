@@ -9,14 +9,16 @@ static const struct {
 } losses[HL_LOSS_COUNT] = {
     [HL_LOST_TOO_DEEP] = {"too_deep", "spans nested too deeply to be counted"},
     [HL_LOST_NAMES] = {"names", "spans put under \"(other names)\", past the limit on names"},
-    [HL_LOST_CALL_PATHS] = {"call_paths", "spans counted by name only, past the limit on call paths"},
+    [HL_LOST_CALL_PATHS] = {"call_paths",
+                            "spans counted by name only, past the limit on call paths"},
     [HL_LOST_HISTOGRAM_SAMPLES] = {"percentile_samples", "spans left out of the percentiles"},
     [HL_LOST_UNMATCHED_ENDS] = {"unmatched_ends", "ends that matched no open span"},
     [HL_LOST_UNENDED_SPANS] = {"unended_spans", "spans that never ended, and are not counted"},
     [HL_LOST_NO_ROOM] = {"no_room", "events that the recorder had no room for"},
     [HL_LOST_COUNTER_VALUES] = {"counter_values", "counter values past the limit on names"},
     [HL_LOST_LONG_NAMES] = {"long_names", "names that were cut short"},
-    [HL_LOST_TIMELINE_CHUNKS] = {"timeline_chunks", "timeline chunks not written (totals have their spans)"},
+    [HL_LOST_TIMELINE_CHUNKS] = {"timeline_chunks",
+                                 "timeline chunks not written (totals have their spans)"},
     [HL_LOST_PROCESSES] = {"processes", "processes that could not be recorded"},
     [HL_LOST_FILES] = {"files", "files missing from the recording, with their totals"},
 };
@@ -77,8 +79,9 @@ static bool has_failure(const hl_process *process)
 }
 
 /* Writes "process 12" or "process 12 and 3 more", and gives the first. NULL if none matches. */
-static const hl_process *name_processes(const hl_report *report, bool (*matches)(const hl_process *),
-                                        uint64_t unlisted, hl_buffer *text)
+static const hl_process *name_processes(const hl_report *report,
+                                        bool (*matches)(const hl_process *), uint64_t unlisted,
+                                        hl_buffer *text)
 {
     const hl_process *first = NULL;
     uint64_t more = unlisted;
@@ -120,7 +123,8 @@ static bool warn_of_missing_operators(hl_report *report)
     if (text.size || text.failed)
         return add_warning(report, &text) &&
                add_gap(report, report->warnings.items[report->warnings.count - 1], "ops");
-    return !report->ops_are_off || add_gap(report, "operators were switched off with --no-ops", "ops");
+    return !report->ops_are_off ||
+           add_gap(report, "operators were switched off with --no-ops", "ops");
 }
 
 static bool warn_of_failures(hl_report *report)
@@ -170,11 +174,12 @@ static bool explain_memory(hl_report *report)
 {
     static const char unseen[] = "the process ended before its memory could be read";
     static const char no_allocator[] = "no allocator statistics were recorded";
-    bool is_whole = add_gap(report, no_allocator, "memory.peak_allocated_bytes") &&
-                    add_gap(report, no_allocator, "memory.peak_allocated_bytes_by_device") &&
-                    add_gap(report, no_allocator, "memory.peak_reserved_bytes") &&
-                    add_gap(report, "no device activity was recorded", "memory.peak_driver_bytes") &&
-                    (report->peak_rss_bytes || add_gap(report, unseen, "memory.peak_rss_bytes"));
+    bool is_whole =
+        add_gap(report, no_allocator, "memory.peak_allocated_bytes") &&
+        add_gap(report, no_allocator, "memory.peak_allocated_bytes_by_device") &&
+        add_gap(report, no_allocator, "memory.peak_reserved_bytes") &&
+        add_gap(report, "no device activity was recorded", "memory.peak_driver_bytes") &&
+        (report->peak_rss_bytes || add_gap(report, unseen, "memory.peak_rss_bytes"));
     for (size_t at = 0; is_whole && at < report->processes.count; at++)
         if (!report->processes.items[at]->peak_rss_bytes)
             is_whole = add_gap(report, unseen, "processes.%zu.peak_rss_bytes", at);

@@ -90,7 +90,8 @@ static hl_op finish_op(const hl_tally *tally, const row_sum *sum)
         .count = hl_not_negative(sum->count - row->merged_count),
         .cpu_total_ns = hl_not_negative(sum->total_ns - row->merged_ticks),
     };
-    /* Call paths are rounded to nanoseconds one by one, which must not put a part above its whole. */
+    /* Call paths are rounded to nanoseconds one by one, which must not put a part above its whole.
+     */
     op.self_cpu_ns = HL_MIN(hl_not_negative(sum->self_ns), op.cpu_total_ns);
     if (op.count == 1) {
         op.spread = (hl_spread){1, op.cpu_total_ns, op.cpu_total_ns, op.cpu_total_ns};

@@ -42,7 +42,8 @@ static double finite_or_unknown(double value)
 static bool tabulate_counters(hl_report *report)
 {
     const hl_tally *tally = &report->profile->sum.tally;
-    for (const hl_counter_block *block = NULL; (block = hl_tally_next(tally, block, HL_BLOCK_COUNTER));) {
+    for (const hl_counter_block *block = NULL;
+         (block = hl_tally_next(tally, block, HL_BLOCK_COUNTER));) {
         if (!hl_not_negative(block->count))
             continue;
         hl_counter *counter = HL_APPEND(report->counters);
@@ -50,12 +51,17 @@ static bool tabulate_counters(hl_report *report)
             return false;
         double last = finite_or_unknown(block->last);
         uint64_t finite_count = hl_not_negative(block->finite_count);
-        *counter = (hl_counter){hl_label_of(hl_block_at(tally->base, block->name)), block->count,
-                                last, last, last, last};
+        *counter = (hl_counter){hl_label_of(hl_block_at(tally->base, block->name)),
+                                block->count,
+                                last,
+                                last,
+                                last,
+                                last};
         if (block->count > 1) {
             counter->min = finite_or_unknown(block->min);
             counter->max = finite_or_unknown(block->max);
-            counter->mean = finite_count ? finite_or_unknown(block->sum / (double)finite_count) : NAN;
+            counter->mean =
+                finite_count ? finite_or_unknown(block->sum / (double)finite_count) : NAN;
         }
     }
     HL_SORT(report->counters, compare_counters);
@@ -104,7 +110,8 @@ static bool summarize_processes(hl_report *report)
         if (process->steps.count && (!stepper || has_better_steps(process, stepper)))
             stepper = process;
     }
-    report->explained_ns = report->busiest ? HL_MIN(report->busiest->covered_ns, profile->wall_ns) : 0;
+    report->explained_ns =
+        report->busiest ? HL_MIN(report->busiest->covered_ns, profile->wall_ns) : 0;
     report->steps = stepper ? &stepper->steps : NULL;
     return true;
 }
@@ -113,7 +120,8 @@ hotlap_status hl_report_build(hl_report *report, const hl_profile *profile, hl_s
 {
     *report = (hl_report){
         .profile = profile,
-        .timeline_gap_start_ns = hl_excess(profile->timeline.gap_start_unix_ns, profile->start_unix_ns),
+        .timeline_gap_start_ns =
+            hl_excess(profile->timeline.gap_start_unix_ns, profile->start_unix_ns),
         .timeline_gap_end_ns = hl_excess(profile->timeline.gap_end_unix_ns, profile->start_unix_ns),
     };
     if (hl_tabulate_ops(report, sort) && hl_tabulate_calls(report) && tabulate_counters(report) &&

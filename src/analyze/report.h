@@ -29,7 +29,8 @@ typedef struct hl_op {
     hl_spread spread;
 } hl_op;
 
-/* One call path. In a list, each comes after its parent and before that parent's smaller children. */
+/* One call path. In a list, each comes after its parent and before that parent's smaller children.
+ */
 typedef struct hl_call {
     hl_label name;
     bool is_zone;
@@ -47,7 +48,7 @@ typedef struct hl_counter {
 
 typedef struct hl_lost {
     const char *key;
-    const char *meaning; 
+    const char *meaning;
     uint64_t count;
 } hl_lost;
 

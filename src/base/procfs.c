@@ -54,7 +54,8 @@ bool hl_procfs_memory(pid_t pid, hl_process_memory *out)
 {
     hl_buffer status = {0};
     hl_procfs_read(pid, "status", &status);
-    *out = (hl_process_memory){status_bytes(&status, "\nVmHWM:"), status_bytes(&status, "\nVmLib:")};
+    *out =
+        (hl_process_memory){status_bytes(&status, "\nVmHWM:"), status_bytes(&status, "\nVmLib:")};
     hl_buffer_free(&status);
     return out->peak_rss_bytes != 0;
 }

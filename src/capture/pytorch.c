@@ -1,9 +1,6 @@
-/* Every operator passes through at::RecordFunction, which takes process-wide callbacks. That is a
- * C++ interface and no promised ABI, so it is described here by hand and tried on known work before
- * it is trusted. */
 #include "capture/pytorch.h"
 
-#include "base/symbols.h"
+#include "capture/pytorch_abi.h"
 #include "record/span.h"
 #include "tally/pytorch_names.h"
 
@@ -11,90 +8,6 @@
 #include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
-
-#define LIBRARY "libtorch_cpu.so"
-
-/* ---- PyTorch's side ---- */
-
-typedef struct torch_record torch_record; /* at::RecordFunction */
-typedef void any_function(void);
-
-enum { SCOPE_COUNT = 10, SCOPE_RECORD_FUNCTION = 7 };
-
-/* at::RecordFunctionCallback, which is passed by value. */
-typedef struct torch_callback {
-    any_function *start;
-    void (*end)(const torch_record *record, void *context);
-    double sampling_probability;
-    bool scopes[SCOPE_COUNT];
-    /* Whether inputs, outputs and ids are wanted, and room for a later PyTorch to read more. */
-    bool zeros[38];
-} torch_callback;
-
-typedef struct torch_functions {
-    uint64_t (*add_callback)(torch_callback callback);
-    void (*remove_callback)(uint64_t handle);
-    const char *(*name)(const torch_record *record);
-    bool (*is_async)(const torch_record *record);
-} torch_functions;
-
-static const hl_symbol symbols[] = {
-    {"_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE",
-     offsetof(torch_functions, add_callback), false},
-    {"_ZN2at14removeCallbackEm", offsetof(torch_functions, remove_callback), false},
-    {"_ZNK2at14RecordFunction4nameEv", offsetof(torch_functions, name), false},
-    {"_ZNK2at14RecordFunction7isAsyncEv", offsetof(torch_functions, is_async), false},
-};
-
-static torch_functions torch;
-
-/* A start callback returns a std::unique_ptr, which C++ does through a hidden pointer to the
- * result. These define `entry`, which makes the result null and calls `body` with the record. */
-#if defined(__x86_64__)
-#define START_CALLBACK(entry, body)                                                                \
-    static void **entry(void **result, const torch_record *record)                                 \
-    {                                                                                              \
-        *result = NULL;                                                                            \
-        body(record);                                                                              \
-        return result;                                                                             \
-    }
-#else
-/* The hidden pointer is in x8, which C cannot name. "hint 34" marks a target of indirect calls. */
-#define START_CALLBACK(entry, body)                                                                \
-    __attribute__((used, visibility("hidden"))) void entry##_body(const torch_record *record);     \
-    void entry##_body(const torch_record *record)                                                  \
-    {                                                                                              \
-        body(record);                                                                              \
-    }                                                                                              \
-    __attribute__((visibility("hidden"))) void entry(void);                                        \
-    __asm__(".pushsection .text\n.p2align 2\n.type " #entry ", %function\n" #entry ":\n"           \
-            "hint 34\nstr xzr, [x8]\nb " #entry "_body\n.popsection");
-#endif
-
-/* A record does not tell its scope, so each group of scopes has a callback of its own. */
-typedef struct torch_hook {
-    uint64_t operators, annotations;
-    bool is_on;
-} torch_hook;
-
-static torch_hook add_hook(any_function *start_operator, any_function *start_annotation,
-                     void (*end)(const torch_record *, void *))
-{
-    torch_callback operators = {.start = start_operator, .end = end, .sampling_probability = 1};
-    torch_callback annotations = {.start = start_annotation, .end = end, .sampling_probability = 1};
-    for (int scope = 0; scope < SCOPE_COUNT; scope++)
-        (scope == SCOPE_RECORD_FUNCTION ? &annotations : &operators)->scopes[scope] = true;
-    return (torch_hook){torch.add_callback(operators), torch.add_callback(annotations), true};
-}
-
-static void remove_hook(torch_hook *hook)
-{
-    if (!hook->is_on)
-        return;
-    torch.remove_callback(hook->operators);
-    torch.remove_callback(hook->annotations);
-    hook->is_on = false;
-}
 
 /* ---- Recording ---- */
 
@@ -115,7 +28,7 @@ static __attribute__((noinline)) void begin_new_operator(const char *name, size_
 
 HL_INLINE void begin_operator(const torch_record *record)
 {
-    const char *name = torch.name(record);
+    const char *name = hl_torch.name(record);
     size_t length = strlen(name);
     if (HL_UNLIKELY(!hl_begin_quickly(hl_name_of(name, length, HL_KIND_OP).hash, key_of(record))))
         begin_new_operator(name, length, key_of(record));
@@ -123,15 +36,15 @@ HL_INLINE void begin_operator(const torch_record *record)
 
 static void begin_annotation(const torch_record *record)
 {
-    const char *name = torch.name(record);
+    const char *name = hl_torch.name(record);
     size_t length = strlen(name);
     hl_pytorch_unnumber(&name, &length);
-    if (hl_begin(name, length, HL_KIND_ZONE, key_of(record)) && torch.is_async(record))
+    if (hl_begin(name, length, HL_KIND_ZONE, key_of(record)) && hl_torch.is_async(record))
         hl_suspend(key_of(record));
 }
 
-START_CALLBACK(on_operator_start, begin_operator)
-START_CALLBACK(on_annotation_start, begin_annotation)
+TORCH_START_CALLBACK(on_operator_start, begin_operator)
+TORCH_START_CALLBACK(on_annotation_start, begin_annotation)
 
 static void on_end(const torch_record *record, void *context)
 {
@@ -178,8 +91,8 @@ static bool is_awaited(check_stage stage, const torch_record *record, const char
 {
     if (!pthread_equal(pthread_self(), check.thread) || check.stage != stage || !is_mapped(record))
         return false;
-    const char *name = torch.name(record);
-    return is_mapped(name) && strcmp(name, expected_name) == 0 && !torch.is_async(record);
+    const char *name = hl_torch.name(record);
+    return is_mapped(name) && strcmp(name, expected_name) == 0 && !hl_torch.is_async(record);
 }
 
 static void check_annotation(const torch_record *record)
@@ -198,8 +111,8 @@ static void check_operator(const torch_record *record)
     }
 }
 
-START_CALLBACK(on_checked_annotation_start, check_annotation)
-START_CALLBACK(on_checked_operator_start, check_operator)
+TORCH_START_CALLBACK(on_checked_annotation_start, check_annotation)
+TORCH_START_CALLBACK(on_checked_operator_start, check_operator)
 
 static void on_checked_end(const torch_record *record, void *context)
 {
@@ -232,14 +145,6 @@ void hotlap_pytorch_loading(void)
         set_state(HL_SOURCE_LOADING, NULL);
 }
 
-static hotlap_status find_functions(void)
-{
-    void *library = hl_loaded_library(LIBRARY);
-    if (!library)
-        return HL_FAIL(HOTLAP_ERR_UNAVAILABLE, "it has not loaded " LIBRARY);
-    return hl_find_symbols(library, LIBRARY, symbols, HL_COUNT(symbols), &torch);
-}
-
 int hotlap_pytorch_begin_check(void)
 {
     if (is_decided() || check.hook.is_on)
@@ -248,14 +153,15 @@ int hotlap_pytorch_begin_check(void)
         set_state(HL_SOURCE_SWITCHED_OFF, NULL);
         return 0;
     }
-    if (find_functions() != HOTLAP_OK) {
+    if (hl_find_torch() != HOTLAP_OK) {
         set_state(HL_SOURCE_FAILED, hl_error());
         return 0;
     }
     check.thread = pthread_self();
     check.stage = AWAITING_ANNOTATION;
-    check.hook = add_hook((any_function *)on_checked_operator_start,
-                          (any_function *)on_checked_annotation_start, on_checked_end);
+    check.hook =
+        hl_add_torch_hook((torch_start_callback *)on_checked_operator_start,
+                          (torch_start_callback *)on_checked_annotation_start, on_checked_end);
     return 1;
 }
 
@@ -267,7 +173,7 @@ void hotlap_pytorch_end_check(const char *failure)
         set_state(HL_SOURCE_ABSENT, NULL);
         return;
     }
-    remove_hook(&check.hook);
+    hl_remove_torch_hook(&check.hook);
     if (!failure && check.stage != PASSED)
         failure = stage_failures[check.stage];
     set_state(failure ? HL_SOURCE_FAILED : HL_SOURCE_ATTACHED, failure);
@@ -276,8 +182,8 @@ void hotlap_pytorch_end_check(const char *failure)
 void hotlap_pytorch_update(void)
 {
     if (state != HL_SOURCE_ATTACHED || !hotlap_is_recording())
-        remove_hook(&recording_hook);
+        hl_remove_torch_hook(&recording_hook);
     else if (!recording_hook.is_on)
-        recording_hook = add_hook((any_function *)on_operator_start,
-                                  (any_function *)on_annotation_start, on_end);
+        recording_hook = hl_add_torch_hook((torch_start_callback *)on_operator_start,
+                                           (torch_start_callback *)on_annotation_start, on_end);
 }

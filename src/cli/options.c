@@ -37,7 +37,8 @@ hotlap_status hl_parse_text(const char *text, void *place)
 hotlap_status hl_parse_top(const char *text, void *place)
 {
     if (!text[0] || text[strspn(text, "0123456789")])
-        return HL_FAIL(HOTLAP_ERR_ARGUMENT, "'%s' is not a number of rows. Give one, or 0 for all", text);
+        return HL_FAIL(HOTLAP_ERR_ARGUMENT, "'%s' is not a number of rows. Give one, or 0 for all",
+                       text);
     size_t rows = strtoul(text, NULL, 10);
     *(size_t *)place = rows ? rows : HL_ALL_ROWS;
     return HOTLAP_OK;
@@ -72,8 +73,8 @@ static bool parse_with_unit(const char *text, const value_unit *units, uint64_t 
 hotlap_status hl_parse_size(const char *text, void *place)
 {
     static const value_unit units[] = {
-        {"", 1},       {"B", 1},        {"K", 0x1p10}, {"KiB", 0x1p10}, {"kB", 1e3}, {"M", 0x1p20},
-        {"MiB", 0x1p20}, {"MB", 1e6},   {"G", 0x1p30}, {"GiB", 0x1p30}, {"GB", 1e9}, {NULL, 0},
+        {"", 1},         {"B", 1},    {"K", 0x1p10}, {"KiB", 0x1p10}, {"kB", 1e3}, {"M", 0x1p20},
+        {"MiB", 0x1p20}, {"MB", 1e6}, {"G", 0x1p30}, {"GiB", 0x1p30}, {"GB", 1e9}, {NULL, 0},
     };
     if (parse_with_unit(text, units, place))
         return HOTLAP_OK;
@@ -85,14 +86,16 @@ hotlap_status hl_parse_duration(const char *text, void *place)
     static const value_unit units[] = {{"", 1e9}, {"s", 1e9}, {"ms", 1e6}, {"m", 60e9}, {NULL, 0}};
     if (parse_with_unit(text, units, place) && *(uint64_t *)place)
         return HOTLAP_OK;
-    return HL_FAIL(HOTLAP_ERR_ARGUMENT, "'%s' is not a positive number of seconds, such as 10 or 0.5", text);
+    return HL_FAIL(HOTLAP_ERR_ARGUMENT,
+                   "'%s' is not a positive number of seconds, such as 10 or 0.5", text);
 }
 
 /* ---- Flags ---- */
 
 static _Noreturn void show_help(const hl_command *command)
 {
-    printf("usage: hotlap %s [OPTION...] %s\n\n%s\n\n", command->name, command->operands, command->summary);
+    printf("usage: hotlap %s [OPTION...] %s\n\n%s\n\n", command->name, command->operands,
+           command->summary);
     for (const hl_option *option = command->options; option->name; option++) {
         char letter[8] = "", flags[64];
         if (option->letter)

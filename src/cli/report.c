@@ -10,7 +10,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { EXIT_BAD_INPUT = 2 };
+enum {
+    EXIT_BAD_INPUT = 2
+};
 
 typedef struct report_settings {
     hl_style style;

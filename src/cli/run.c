@@ -34,8 +34,9 @@ static hotlap_status parse_timeline_size(const char *text, void *place)
     HL_TRY(hl_parse_size(text, place));
     uint64_t bytes = *(uint64_t *)place;
     if (bytes && bytes < HL_LEAST_TIMELINE_BYTES)
-        return HL_FAIL(HOTLAP_ERR_ARGUMENT, "%s is too small. Give at least %dK, or 0 for no timeline",
-                       text, HL_LEAST_TIMELINE_BYTES / 1024);
+        return HL_FAIL(HOTLAP_ERR_ARGUMENT,
+                       "%s is too small. Give at least %dK, or 0 for no timeline", text,
+                       HL_LEAST_TIMELINE_BYTES / 1024);
     return HOTLAP_OK;
 }
 
@@ -46,8 +47,10 @@ static const hl_option options[] = {
     {"sort", 0, "KEY", hl_parse_sort, offsetof(run_settings, style.sort),
      "order the table, by cpu_time_total for one"},
     {"top", 0, "N", hl_parse_top, offsetof(run_settings, style.top), "show N rows; 0 for all"},
-    {"no-ops", 0, NULL, hl_parse_switch, offsetof(run_settings, has_no_ops), "leave PyTorch unhooked"},
-    {"timeline-size", 0, "SIZE", parse_timeline_size, offsetof(run_settings, recording.timeline_bytes),
+    {"no-ops", 0, NULL, hl_parse_switch, offsetof(run_settings, has_no_ops),
+     "leave PyTorch unhooked"},
+    {"timeline-size", 0, "SIZE", parse_timeline_size,
+     offsetof(run_settings, recording.timeline_bytes),
      "disk for the timeline; 256M by default, 0 for none"},
     {0},
 };
@@ -119,7 +122,8 @@ static hotlap_status prepare_recording(run_state *run)
     HL_TRY(hl_find_installation(&installation));
     HL_TRY(hl_keeper_open(&run->keeper, &run->settings.recording));
     if (run->keeper.claim.kept && !run->settings.is_quiet)
-        hl_say("the earlier recording is now %s.%u", run->keeper.claim.path.text, run->keeper.claim.kept);
+        hl_say("the earlier recording is now %s.%u", run->keeper.claim.path.text,
+               run->keeper.claim.kept);
     hotlap_status status = hl_export_recording(&installation, run->keeper.ring.file.path);
     if (status != HOTLAP_OK)
         hl_keeper_abandon(&run->keeper);

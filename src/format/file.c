@@ -14,12 +14,14 @@
 #include <unistd.h>
 
 static const char *const endings[] = {
-    [HL_FILE_OTHER] = "",         [HL_FILE_RUN] = ".run",
+    [HL_FILE_OTHER] = "",           [HL_FILE_RUN] = ".run",
     [HL_FILE_PROCESS] = ".process", [HL_FILE_BASELINE] = ".baseline",
-    [HL_FILE_FOLDED] = ".folded", [HL_FILE_TIMELINE] = ".timeline",
+    [HL_FILE_FOLDED] = ".folded",   [HL_FILE_TIMELINE] = ".timeline",
 };
 
-enum { ID_DIGITS = 16 };
+enum {
+    ID_DIGITS = 16
+};
 
 hl_file_kind hl_file_kind_of(const char *name)
 {

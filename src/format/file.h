@@ -71,9 +71,9 @@ typedef uint32_t hl_offset;
 
 typedef enum hl_topic {
     HL_TOPIC_HOST = 1,
-    HL_TOPIC_COMMAND = 2,   /* each argument ends with a NUL */
-    HL_TOPIC_EXCEPTION = 3, /* type, message, file and line, each ending with a NUL */
-    HL_TOPIC_FAILURE = 4,   /* why the writer could not do all its work */
+    HL_TOPIC_COMMAND = 2,       /* each argument ends with a NUL */
+    HL_TOPIC_EXCEPTION = 3,     /* type, message, file and line, each ending with a NUL */
+    HL_TOPIC_FAILURE = 4,       /* why the writer could not do all its work */
     HL_TOPIC_LIVE_DIRECTORY = 5 /* where the originals of published files are */
 } hl_topic;
 

@@ -30,7 +30,10 @@ typedef struct hl_process_block {
     char failure[HL_MESSAGE_BYTES]; /* the first thing that went wrong, or empty */
 } hl_process_block;
 
-typedef enum hl_source { HL_SOURCE_PYTORCH = 0, HL_SOURCE_COUNT } hl_source;
+typedef enum hl_source {
+    HL_SOURCE_PYTORCH = 0,
+    HL_SOURCE_COUNT
+} hl_source;
 
 typedef enum hl_source_state {
     HL_SOURCE_ABSENT = 0,
@@ -49,7 +52,7 @@ typedef struct hl_source_block {
     char reason[HL_MESSAGE_BYTES];
 } hl_source_block;
 
-#define HL_FRAME_ENDED 2u    /* a key: the span ended on another thread */
+#define HL_FRAME_ENDED 2u      /* a key: the span ended on another thread */
 #define HL_SEVERAL_CHILDREN 1u /* for hl_frame.only_child */
 
 /* One open span. */

@@ -4,7 +4,11 @@
 
 #include "format/file.h"
 
-typedef enum hl_ending { HL_NOT_ENDED = 0, HL_EXITED = 1, HL_SIGNALED = 2 } hl_ending;
+typedef enum hl_ending {
+    HL_NOT_ENDED = 0,
+    HL_EXITED = 1,
+    HL_SIGNALED = 2
+} hl_ending;
 
 /* The files are copies, made every two seconds, of live ones on local storage. */
 #define HL_RUN_IS_PUBLISHED 1u
@@ -16,9 +20,9 @@ typedef struct hl_run_block {
     uint64_t start_unix_ns;
     uint64_t wall_ns; /* up to the end, or to when this was written */
     uint32_t ending;
-    uint32_t status; /* the exit code or the signal */
-    uint64_t peak_rss_bytes;   /* of the largest process; zero if unknown */
-    uint64_t unlisted_count;   /* exited processes that have neither a sighting nor a file */
+    uint32_t status;         /* the exit code or the signal */
+    uint64_t peak_rss_bytes; /* of the largest process; zero if unknown */
+    uint64_t unlisted_count; /* exited processes that have neither a sighting nor a file */
     uint64_t unlisted_peak_rss_bytes;
     uint64_t unlisted_unhooked_count; /* of those, how many ran PyTorch without the recorder */
 } hl_run_block;

@@ -72,7 +72,7 @@ typedef struct hl_ring_block {
     uint64_t chunk_count;
     uint64_t gap_start_unix_ns; /* when the last kept chunk was closed */
     uint64_t gap_end_unix_ns;   /* when the latest chunk to be overwritten was; zero if none was */
-    uint64_t final_file_bytes; /* zero until the last writer is done */
+    uint64_t final_file_bytes;  /* zero until the last writer is done */
     uint32_t options;
     uint32_t process_files;         /* in the directory now */
     uint64_t unrecorded_processes;  /* could not make a file */

@@ -15,14 +15,21 @@
 #define READ_THE_REST "Copy it again, or move it away to read the rest of the recording"
 
 static const size_t least_size[] = {
-    [HL_BLOCK_TEXT] = sizeof(hl_text_block),       [HL_BLOCK_SUMMARY] = sizeof(hl_summary_block),
-    [HL_BLOCK_NAME] = sizeof(hl_name_block),       [HL_BLOCK_ROW] = sizeof(hl_row_block),
-    [HL_BLOCK_BUCKETS] = sizeof(hl_buckets_block), [HL_BLOCK_NODE] = sizeof(hl_node_block),
-    [HL_BLOCK_COUNTER] = sizeof(hl_counter_block), [HL_BLOCK_PROCESS] = sizeof(hl_process_block),
-    [HL_BLOCK_SOURCE] = sizeof(hl_source_block),   [HL_BLOCK_CHUNK] = sizeof(hl_chunk_block),
+    [HL_BLOCK_TEXT] = sizeof(hl_text_block),
+    [HL_BLOCK_SUMMARY] = sizeof(hl_summary_block),
+    [HL_BLOCK_NAME] = sizeof(hl_name_block),
+    [HL_BLOCK_ROW] = sizeof(hl_row_block),
+    [HL_BLOCK_BUCKETS] = sizeof(hl_buckets_block),
+    [HL_BLOCK_NODE] = sizeof(hl_node_block),
+    [HL_BLOCK_COUNTER] = sizeof(hl_counter_block),
+    [HL_BLOCK_PROCESS] = sizeof(hl_process_block),
+    [HL_BLOCK_SOURCE] = sizeof(hl_source_block),
+    [HL_BLOCK_CHUNK] = sizeof(hl_chunk_block),
     [HL_BLOCK_LANE] = sizeof(hl_lane_block) + sizeof(hl_frame),
-    [HL_BLOCK_RUN] = sizeof(hl_run_block),         [HL_BLOCK_SIGHTING] = sizeof(hl_sighting_block),
-    [HL_BLOCK_FOLD] = sizeof(hl_fold_block),       [HL_BLOCK_RING] = sizeof(hl_ring_block),
+    [HL_BLOCK_RUN] = sizeof(hl_run_block),
+    [HL_BLOCK_SIGHTING] = sizeof(hl_sighting_block),
+    [HL_BLOCK_FOLD] = sizeof(hl_fold_block),
+    [HL_BLOCK_RING] = sizeof(hl_ring_block),
 };
 
 /* The block without which a file of each kind means nothing. */
@@ -40,7 +47,8 @@ static hotlap_status fail_damaged(const char *name, const char *what_is_wrong)
 hotlap_status hl_fail_truncated(const char *name, uint64_t size, uint64_t expected_size)
 {
     return HL_FAIL(HOTLAP_ERR_FORMAT,
-                   "%s is truncated: it has %" PRIu64 " of at least %" PRIu64 " bytes. " READ_THE_REST,
+                   "%s is truncated: it has %" PRIu64 " of at least %" PRIu64
+                   " bytes. " READ_THE_REST,
                    name, size, expected_size);
 }
 
@@ -76,7 +84,8 @@ static bool message_ends(const char *message)
 
 static bool ring_is_sound(const hl_ring_block *ring)
 {
-    return message_ends(ring->failure) && (!ring->slot_count || ring->kept_slots < ring->slot_count);
+    return message_ends(ring->failure) &&
+           (!ring->slot_count || ring->kept_slots < ring->slot_count);
 }
 
 static bool node_is_sound(const hl_view *view, const hl_node_block *node)

@@ -17,7 +17,8 @@ bool hl_chunk_next(hl_chunk_reader *reader, hl_chunk_event *event)
         uint64_t word = *reader->next++;
         uint64_t node = bits(word, 0, HL_WORD_NODE_BITS);
         if (node) {
-            uint64_t end = reader->last_end_ticks += word >> (HL_WORD_NODE_BITS + HL_WORD_TICKS_BITS);
+            uint64_t end = reader->last_end_ticks +=
+                word >> (HL_WORD_NODE_BITS + HL_WORD_TICKS_BITS);
             *event = (hl_chunk_event){HL_EVENT_SPAN, reader->thread_id,
                                       (hl_offset)(node * HL_BLOCK_ALIGN),
                                       end - bits(word, HL_WORD_NODE_BITS, HL_WORD_TICKS_BITS), end};

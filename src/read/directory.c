@@ -36,8 +36,9 @@ static hotlap_status list_recording(const char *directory, hl_strings *names)
 
     hl_path inner;
     if (hl_newest_recording(directory, &inner) == HOTLAP_OK)
-        return HL_FAIL(HOTLAP_ERR_FORMAT, "%s is not a recording, but holds some. Name one, such as %s",
-                       directory, inner.text);
+        return HL_FAIL(HOTLAP_ERR_FORMAT,
+                       "%s is not a recording, but holds some. Name one, such as %s", directory,
+                       inner.text);
     return HL_FAIL(HOTLAP_ERR_FORMAT, "%s is not a hotlap recording: it %s. " WHAT_TO_GIVE,
                    directory, names->count ? "holds none of hotlap's files" : "is empty");
 }
@@ -122,8 +123,8 @@ bool hl_recording_is_live(const char *directory)
     bool is_live = false;
     hl_list_directory(directory, &names);
     HL_EACH (name, names)
-        is_live = is_live ||
-                  (hl_file_kind_of(*name) != HL_FILE_OTHER && hl_is_being_written(directory, *name));
+        is_live = is_live || (hl_file_kind_of(*name) != HL_FILE_OTHER &&
+                              hl_is_being_written(directory, *name));
     hl_strings_free(&names);
     return is_live;
 }

@@ -34,7 +34,8 @@ uint64_t hl_last_alive_unix_ns(const hl_view *view)
         EACH_OPEN (frame, view, lane)
             ticks = HL_MAX(ticks, frame->start_ticks);
     /* A chunk that is being refilled as it is read decodes to nonsense. */
-    for (const hl_chunk_block *chunk = NULL; !view->is_live && !hl_view_header(view)->heartbeat_unix_ns &&
+    for (const hl_chunk_block *chunk = NULL; !view->is_live &&
+                                             !hl_view_header(view)->heartbeat_unix_ns &&
                                              (chunk = hl_view_next(view, chunk, HL_BLOCK_CHUNK));) {
         hl_chunk_reader reader = hl_chunk_open(chunk);
         for (hl_chunk_event event; hl_chunk_next(&reader, &event);)

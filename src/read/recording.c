@@ -102,7 +102,8 @@ static bool add_run_texts(hl_profile *profile, const hl_view *view)
 /* Of several commands, the first that failed speaks for all. */
 static void add_ending(hl_profile *profile, const hl_run_block *run)
 {
-    if (profile->state == HL_STATE_UNKNOWN || (profile->state == HL_STATE_EXITED && !profile->status)) {
+    if (profile->state == HL_STATE_UNKNOWN ||
+        (profile->state == HL_STATE_EXITED && !profile->status)) {
         profile->state = run->ending == HL_SIGNALED ? HL_STATE_SIGNALED : HL_STATE_EXITED;
         profile->status = (int)(run->status & 0xff);
     }
@@ -174,7 +175,8 @@ static hotlap_status subtract_later(hl_reading *reading, hl_view *view, hl_rate 
     return HOTLAP_OK;
 }
 
-static bool note_block(hl_reading *reading, const hl_process *process, const hl_process_block *block)
+static bool note_block(hl_reading *reading, const hl_process *process,
+                       const hl_process_block *block)
 {
     hl_profile *profile = reading->profile;
     if (!(block->flags & HL_PROCESS_IS_BLOCK) || profile->state != HL_STATE_UNKNOWN)
@@ -213,8 +215,8 @@ static hotlap_status add_process(directory_state *state, hl_moment *now)
     if (!note_block(reading, process, block))
         return HL_FAIL_MEMORY();
 
-    if (block->flags & HL_PROCESS_FINISHED && !(reading->since && earlier &&
-                                                hl_process_in(&earlier->view)->flags & HL_PROCESS_FINISHED))
+    if (block->flags & HL_PROCESS_FINISHED &&
+        !(reading->since && earlier && hl_process_in(&earlier->view)->flags & HL_PROCESS_FINISHED))
         hl_tally_lose(&profile->sum.tally, HL_LOST_UNENDED_SPANS,
                       hl_excess(hl_open_span_count(view),
                                 baseline ? hl_open_span_count(&baseline->view) : 0));
@@ -338,7 +340,8 @@ hotlap_status hl_reading_add_images(hl_reading *reading, hl_buffer *totals, hl_b
 
 static int compare_stretches(const void *a, const void *b)
 {
-    return HL_COMPARE(((const hl_stretch *)a)->start_unix_ns, ((const hl_stretch *)b)->start_unix_ns);
+    return HL_COMPARE(((const hl_stretch *)a)->start_unix_ns,
+                      ((const hl_stretch *)b)->start_unix_ns);
 }
 
 /* Recordings made side by side count once, and those made one after another add up. */
@@ -348,7 +351,8 @@ static void measure_wall_time(hl_reading *reading)
     HL_SORT(reading->stretches, compare_stretches);
     uint64_t reached = 0;
     HL_EACH (stretch, reading->stretches) {
-        profile->wall_ns += hl_excess(stretch->end_unix_ns, HL_MAX(reached, stretch->start_unix_ns));
+        profile->wall_ns +=
+            hl_excess(stretch->end_unix_ns, HL_MAX(reached, stretch->start_unix_ns));
         reached = HL_MAX(reached, stretch->end_unix_ns);
     }
     if (reading->stretches.count)
@@ -368,6 +372,7 @@ hotlap_status hl_reading_finish(hl_reading *reading)
         }
     }
 
+    hl_tally_shrink(&profile->sum.tally);
     measure_wall_time(reading);
     if (reading->has_unended_run || profile->state == HL_STATE_UNKNOWN)
         profile->state = reading->has_live_writer ? HL_STATE_RUNNING : HL_STATE_UNKNOWN;

@@ -24,8 +24,8 @@ typedef struct hl_subtraction {
 /* Zero it, set the first three fields, add recordings, and finish. */
 typedef struct hl_reading {
     hl_profile *profile;
-    hl_earlier *since;       /* for an interval: what `keep` collected at its start */
-    hl_earlier *keep;        /* collects every tally that is read */
+    hl_earlier *since; /* for an interval: what `keep` collected at its start */
+    hl_earlier *keep;  /* collects every tally that is read */
 
     HL_VECTOR(hl_stretch) stretches; /* during which something was being recorded */
     HL_VECTOR(hl_subtraction) subtractions;

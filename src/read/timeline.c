@@ -90,8 +90,9 @@ static hotlap_status read_ring(const timeline_reader *reader, const hl_view *vie
     if (fd < 0)
         return HL_FAIL_ERRNO("cannot read %s", path);
     hl_chunk_block *chunk = malloc(sizeof *chunk);
-    hotlap_status status = chunk ? read_slots(reader, hl_view_next(view, NULL, HL_BLOCK_RING), fd, chunk)
-                                 : HL_FAIL_MEMORY();
+    hotlap_status status =
+        chunk ? read_slots(reader, hl_view_next(view, NULL, HL_BLOCK_RING), fd, chunk)
+              : HL_FAIL_MEMORY();
     free(chunk);
     close(fd);
     return status;
@@ -132,8 +133,9 @@ hotlap_status hl_read_timeline(const char *directory, hl_event_function *take, v
     bool has_changed;
     hotlap_status status = hl_visit_recording(directory, add_file, &reader, &has_changed);
     HL_EACH (source, reader.sources) {
-        for (const void *chunk = NULL; status == HOTLAP_OK && source->view.types &&
-                                       (chunk = hl_view_next(&source->view, chunk, HL_BLOCK_CHUNK));)
+        for (const void *chunk = NULL;
+             status == HOTLAP_OK && source->view.types &&
+             (chunk = hl_view_next(&source->view, chunk, HL_BLOCK_CHUNK));)
             status = read_chunk(&reader, source, chunk);
         hl_view_free(&source->view);
     }

@@ -57,8 +57,8 @@ static hotlap_status move_aside(hl_claim *claim, const char *shown)
             claim->kept = number;
             return HOTLAP_OK;
         }
-        hotlap_status status = HL_FAIL_ERRNO(
-            "%s holds a recording, which cannot be renamed %s.%u", shown, shown, number);
+        hotlap_status status = HL_FAIL_ERRNO("%s holds a recording, which cannot be renamed %s.%u",
+                                             shown, shown, number);
         if (made)
             rmdir(aside.text);
         return status;

@@ -76,7 +76,8 @@ void hl_snapshot_free(hotlap_snapshot *snapshot)
 
 /* ---- Publishing ---- */
 
-static hotlap_status write_image(const hotlap_recording *recording, hl_buffer *image, int *locked_fd)
+static hotlap_status write_image(const hotlap_recording *recording, hl_buffer *image,
+                                 int *locked_fd)
 {
     const hl_file_header *header = hl_image_header(image);
     hl_path path;

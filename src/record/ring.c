@@ -133,7 +133,8 @@ void hl_ring_finish(hl_ring *ring)
 
 static bool passes(const hl_chunk_block *chunk, const hl_chunk_filter *filter)
 {
-    return chunk->block.type == HL_BLOCK_CHUNK && chunk->closed.ticks >= filter->closed_after_ticks &&
+    return chunk->block.type == HL_BLOCK_CHUNK &&
+           chunk->closed.ticks >= filter->closed_after_ticks &&
            (!filter->process_id || chunk->process_id == filter->process_id);
 }
 

@@ -255,7 +255,8 @@ static void after_fork_in_child(void)
 __attribute__((constructor)) static void on_load(void)
 {
     int error = errno;
-    bool can_record = hl_threads_init() && pthread_atfork(hl_lock, hl_unlock, after_fork_in_child) == 0;
+    bool can_record =
+        hl_threads_init() && pthread_atfork(hl_lock, hl_unlock, after_fork_in_child) == 0;
     const char *ring_path = secure_getenv(HL_RECORDING_VARIABLE);
     if (can_record && ring_path && ring_path[0] && (recorder.ring_path = strdup(ring_path))) {
         recorder.is_under_run = true;

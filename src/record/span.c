@@ -33,6 +33,57 @@ uint64_t hl_begin_slowly(const char *text, size_t length, hl_kind kind, uint64_t
     return key;
 }
 
+/* A thread may write only to nodes of its own lane, so a span from another is at its top level. */
+static hl_offset own_node(hl_thread *thread, const hl_loose_span *span)
+{
+    if (span->lane == thread->chunk->lane)
+        return span->node;
+    const hl_name_block *block = hl_node_name(thread->stack.base, span->node);
+    if (block->flags & HL_NAME_IS_OVERFLOW)
+        return thread->stack.tree.overflow_node;
+    hl_name name = hl_name_in(block);
+    return hl_tree_node(&thread->stack.tree, tally_of(thread), 0, &name, 1);
+}
+
+/* ---- Suspending ---- */
+
+static void suspend_frame(hl_thread *thread, hl_frame *frame, uint64_t now)
+{
+    uint64_t ticks = hl_excess(now, frame->start_ticks);
+    uint64_t self_ticks = hl_excess(ticks, frame->child_ticks);
+    hl_loose_span *span = hl_thread_loosen(thread, frame, ticks);
+    if (span)
+        span->self_ticks += self_ticks;
+}
+
+void hl_suspend(uint64_t key)
+{
+    hl_thread *thread = key ? hl_thread_ready() : NULL;
+    if (!thread)
+        return;
+    hl_lock();
+    hl_frame *frame = hl_stack_find(&thread->stack, key);
+    if (frame || (frame = hl_stack_find(&thread->stack, key | HL_KEY_RESUMED)))
+        suspend_frame(thread, frame, hl_session_now(thread->session));
+    hl_unlock();
+}
+
+void hl_resume(uint64_t key)
+{
+    hl_thread *thread = key ? hl_thread_ready() : NULL;
+    if (!thread || hl_stack_is_full(&thread->stack))
+        return;
+    hl_lock();
+    hl_loose_span *span = hl_loose_find(&thread->session->loose, key);
+    if (span && !span->is_resumed) {
+        span->is_resumed = true;
+        hl_count_off_stack(thread->session, span->node, -1);
+        hl_stack_push(&thread->stack, own_node(thread, span), key | HL_KEY_RESUMED,
+                      hl_session_now(thread->session));
+    }
+    hl_unlock();
+}
+
 /* ---- Ending ---- */
 
 static void end_own(hl_thread *thread, hl_frame *frame, uint64_t now)
@@ -41,7 +92,8 @@ static void end_own(hl_thread *thread, hl_frame *frame, uint64_t now)
     hl_frame ended = *frame;
 
     /* Other threads look through this stack under the lock, and frames may only move under it. */
-    bool needs_lock = frame != stack->top || !hl_stack_bucket(stack, hl_excess(now, ended.start_ticks));
+    bool needs_lock =
+        frame != stack->top || !hl_stack_bucket(stack, hl_excess(now, ended.start_ticks));
     if (needs_lock)
         hl_lock();
     if (stack->top - stack->bottom > CROWDED_DEPTH)
@@ -53,34 +105,13 @@ static void end_own(hl_thread *thread, hl_frame *frame, uint64_t now)
     hl_thread_log_span(thread, ended.node, ended.start_ticks, now);
 }
 
-/* A thread may write only to nodes of its own lane. */
-static hl_offset own_node(hl_thread *thread, const hl_loose_span *span, hl_offset parent)
-{
-    const hl_name_block *block = hl_node_name(thread->stack.base, span->node);
-    if (block->flags & HL_NAME_IS_OVERFLOW)
-        return thread->stack.tree.overflow_node;
-    hl_name name = hl_name_in(block);
-    return hl_tree_node(&thread->stack.tree, tally_of(thread), parent, &name, 1);
-}
-
-static bool take_loose(hl_session *session, uint64_t key, hl_loose_span *out)
-{
-    hl_loose_span *span = hl_loose_find(&session->loose, key);
-    if (!span)
-        return false;
-    *out = *span;
-    if (!span->is_resumed)
-        hl_count_off_stack(session, span->node, -1);
-    hl_loose_remove(&session->loose, span);
-    return true;
-}
-
 /* The owner may be pushing and popping meanwhile, but not this frame or any below it. */
 static bool take_from_other_stack(hl_session *session, uint64_t key, hl_loose_span *out)
 {
     HL_EACH (owner, session->lanes) {
         uint64_t found;
-        for (hl_frame *frame = (*owner)->stack.bottom + 1; (found = HL_ACQUIRE(frame->key)); frame++) {
+        for (hl_frame *frame = (*owner)->stack.bottom + 1; (found = HL_ACQUIRE(frame->key));
+             frame++) {
             if (found != key)
                 continue;
             *out = (hl_loose_span){.start_ticks = frame->start_ticks, .node = frame->node};
@@ -90,6 +121,20 @@ static bool take_from_other_stack(hl_session *session, uint64_t key, hl_loose_sp
         }
     }
     return false;
+}
+
+static bool take_loose(hl_session *session, uint64_t key, hl_loose_span *out)
+{
+    hl_loose_span *span = hl_loose_find(&session->loose, key);
+    if (!span)
+        return false;
+    if (span->is_resumed)
+        take_from_other_stack(session, key | HL_KEY_RESUMED, out);
+    else
+        hl_count_off_stack(session, span->node, -1);
+    *out = *span;
+    hl_loose_remove(&session->loose, span);
+    return true;
 }
 
 /* A span from before a fork or from an earlier session is no fault of the program's. Nor is an
@@ -104,10 +149,12 @@ static void end_foreign(hl_thread *thread, uint64_t key, uint64_t now)
     hl_session *session = thread->session;
     hl_loose_span span;
     hl_lock();
+    hl_frame *stint = hl_stack_find(&thread->stack, key | HL_KEY_RESUMED);
+    if (stint)
+        suspend_frame(thread, stint, now);
     bool found = take_loose(session, key, &span) || take_from_other_stack(session, key, &span);
     if (found) {
-        if (span.lane != thread->chunk->lane)
-            span.node = own_node(thread, &span, 0);
+        span.node = own_node(thread, &span);
         hl_tally_loose_span(tally_of(thread), span.node, hl_excess(now, span.start_ticks),
                             span.self_ticks);
         hl_store_touch(&session->store);
@@ -131,39 +178,4 @@ void hl_end_slowly(uint64_t key)
         end_own(thread, frame, now);
     else
         end_foreign(thread, key, now);
-}
-
-/* ---- Suspending ---- */
-
-void hl_suspend(uint64_t key)
-{
-    hl_thread *thread = hl_thread_ready();
-    if (!thread)
-        return;
-    hl_lock();
-    hl_frame *frame = hl_stack_find(&thread->stack, key);
-    if (frame) {
-        uint64_t ticks = hl_excess(hl_session_now(thread->session), frame->start_ticks);
-        uint64_t self_ticks = hl_excess(ticks, frame->child_ticks);
-        hl_loose_span *span = hl_thread_loosen(thread, frame, ticks);
-        if (span)
-            span->self_ticks += self_ticks;
-    }
-    hl_unlock();
-}
-
-void hl_resume(uint64_t key)
-{
-    hl_thread *thread = hl_thread_ready();
-    if (!thread || hl_stack_is_full(&thread->stack))
-        return;
-    hl_lock();
-    hl_loose_span *span = hl_loose_find(&thread->session->loose, key);
-    if (span && !span->is_resumed) {
-        span->is_resumed = true;
-        hl_count_off_stack(thread->session, span->node, -1);
-        hl_stack_push(&thread->stack, own_node(thread, span, thread->stack.top->node), key,
-                      hl_session_now(thread->session));
-    }
-    hl_unlock();
 }

@@ -67,7 +67,7 @@ HL_INLINE void hl_end(uint64_t key)
  * keeps running; its self time does not. */
 void hl_suspend(uint64_t key);
 
-/* Puts a suspended span on this thread's stack again. Suspend it once more before ending it. */
+/* Puts a suspended span on this thread's stack again. */
 void hl_resume(uint64_t key);
 
 #endif

@@ -53,7 +53,8 @@ static bool map_tally(hl_store *store, uint64_t id)
     struct rlimit limit;
     bool is_limited = getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
     uint64_t capacity = is_limited ? FRUGAL_MAPPING_BYTES : MAPPING_BYTES;
-    char *base = reserve(store, sizeof(hl_file_header)) ? hl_held_map(&store->file, capacity) : NULL;
+    char *base =
+        reserve(store, sizeof(hl_file_header)) ? hl_held_map(&store->file, capacity) : NULL;
     if (!base)
         return false;
     hl_header_init((hl_file_header *)base, HL_FILE_PROCESS, id);

@@ -93,8 +93,9 @@ void hl_count_off_stack(hl_session *session, hl_offset node, int change)
 hl_loose_span *hl_thread_loosen(hl_thread *thread, hl_frame *frame, uint64_t busy_ticks)
 {
     hl_session *session = thread->session;
-    hl_loose_span *span = hl_loose_find(&session->loose, frame->key);
-    if (!span && (span = hl_loose_add(&session->loose, frame->key))) {
+    uint64_t key = frame->key & ~HL_KEY_RESUMED;
+    hl_loose_span *span = hl_loose_find(&session->loose, key);
+    if (!span && (span = hl_loose_add(&session->loose, key))) {
         span->start_ticks = frame->start_ticks;
         span->node = frame->node;
         span->lane = thread->chunk->lane;

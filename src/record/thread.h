@@ -17,7 +17,15 @@ enum {
 
 /* A key is the address of something that lasts as long as the span, or one that the recorder makes
  * up: odd, and above that the lane, the session's generation and a count. */
-enum { HL_KEY_LANE_SHIFT = 2, HL_KEY_GENERATION_SHIFT = 12, HL_KEY_COUNT_SHIFT = 28 };
+enum {
+    HL_KEY_LANE_SHIFT = 2,
+    HL_KEY_GENERATION_SHIFT = 12,
+    HL_KEY_COUNT_SHIFT = 28
+};
+
+/* Set in the key of a frame that is one stint of a suspended span, which keeps its end off the
+ * span path. */
+#define HL_KEY_RESUMED UINT64_C(2)
 
 /* What the span path reads comes first. */
 struct hl_thread {

@@ -3,7 +3,9 @@
 #include "render/op_fields.h"
 #include "render/render.h"
 
-enum { SCHEMA = 1 };
+enum {
+    SCHEMA = 1
+};
 
 static void add_strings(hl_json *json, const char *key, const hl_strings *strings)
 {
@@ -73,7 +75,8 @@ static void add_process(hl_json *json, const hl_process *process)
     hl_json_integer_or_null(json, "rank", (uint64_t)process->rank, process->rank >= 0);
     add_strings(json, "command", &process->command);
     hl_json_integer(json, "count", is_one ? 1 : process->folded_count);
-    hl_json_integer_or_null(json, "peak_rss_bytes", process->peak_rss_bytes, process->peak_rss_bytes);
+    hl_json_integer_or_null(json, "peak_rss_bytes", process->peak_rss_bytes,
+                            process->peak_rss_bytes);
     hl_json_string(json, "peak_rss_method", process->peak_rss_bytes ? method : NULL);
     hl_json_open(json, "open_spans", '[');
     HL_EACH (span, process->open_spans)

@@ -8,7 +8,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { INDENTED_LEVELS = 2 };
+enum {
+    INDENTED_LEVELS = 2
+};
 
 static void new_line(const hl_json *json)
 {

@@ -10,7 +10,10 @@
 
 #define ELLIPSIS "..."
 
-enum { COLUMN_GAP = 2, LEAST_NAME_WIDTH = 20 };
+enum {
+    COLUMN_GAP = 2,
+    LEAST_NAME_WIDTH = 20
+};
 
 /* ---- Units ---- */
 
@@ -67,7 +70,8 @@ hl_cell hl_share_cell(uint64_t part, uint64_t whole, int decimals)
 {
     hl_cell cell = {"-"};
     if (whole)
-        snprintf(cell.text, sizeof cell.text, "%.*f%%", decimals, 100 * (double)part / (double)whole);
+        snprintf(cell.text, sizeof cell.text, "%.*f%%", decimals,
+                 100 * (double)part / (double)whole);
     return cell;
 }
 
@@ -75,8 +79,8 @@ hl_cell hl_number_cell(double value)
 {
     hl_cell cell = {"-"};
     if (!isnan(value))
-        snprintf(cell.text, sizeof cell.text, fabs(value) >= 1e3 && fabs(value) < 1e9 ? "%.0f" : "%.4g",
-                 value);
+        snprintf(cell.text, sizeof cell.text,
+                 fabs(value) >= 1e3 && fabs(value) < 1e9 ? "%.0f" : "%.4g", value);
     return cell;
 }
 
@@ -126,11 +130,13 @@ static const struct {
 
 static void abbreviate(hl_buffer *name, size_t width)
 {
-    for (size_t at = 0; at < HL_COUNT(abbreviations) && name->bytes && hl_text_width(name->bytes) > width; at++) {
+    for (size_t at = 0;
+         at < HL_COUNT(abbreviations) && name->bytes && hl_text_width(name->bytes) > width; at++) {
         char *found = strstr(name->bytes, abbreviations[at].long_form);
         if (!found)
             continue;
-        size_t from = strlen(abbreviations[at].long_form), to = strlen(abbreviations[at].short_form);
+        size_t from = strlen(abbreviations[at].long_form),
+               to = strlen(abbreviations[at].short_form);
         memcpy(found, abbreviations[at].short_form, to);
         memmove(found + to, found + from, strlen(found + from));
         hl_buffer_truncate(name, name->size - (from - to));
@@ -261,8 +267,9 @@ static table_layout lay_out(const hl_table *table, size_t page_width)
 
     size_t required = layout.column_count - table->optional_columns;
     for (; layout.column_count > 1; figures_width -= layout.widths[--layout.column_count]) {
-        size_t needed = layout.column_count > required ? layout.name_width
-                                                       : HL_MIN(layout.name_width, LEAST_NAME_WIDTH);
+        size_t needed = layout.column_count > required
+                            ? layout.name_width
+                            : HL_MIN(layout.name_width, LEAST_NAME_WIDTH);
         if (needed + figures_width <= page_width)
             break;
     }

@@ -11,7 +11,13 @@ typedef struct hl_page {
     bool has_color;
 } hl_page;
 
-typedef enum hl_ink { HL_INK_PLAIN, HL_INK_BOLD, HL_INK_DIM, HL_INK_ALERT, HL_INK_ZONE } hl_ink;
+typedef enum hl_ink {
+    HL_INK_PLAIN,
+    HL_INK_BOLD,
+    HL_INK_DIM,
+    HL_INK_ALERT,
+    HL_INK_ZONE
+} hl_ink;
 
 /* A short piece of text by value, so that it can be an argument to printf. */
 typedef struct hl_cell {
@@ -48,7 +54,7 @@ typedef struct hl_table_row {
 
 typedef struct hl_table {
     const char *const *titles; /* the name's first, and NULL last */
-    size_t optional_columns;   /* this many at the right are left out before any name is shortened */
+    size_t optional_columns; /* this many at the right are left out before any name is shortened */
     HL_VECTOR(hl_table_row) rows;
 } hl_table;
 

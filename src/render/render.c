@@ -5,7 +5,11 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-enum { DEFAULT_WIDTH = 80, LEAST_WIDTH = 60, MOST_WIDTH = 100000 };
+enum {
+    DEFAULT_WIDTH = 80,
+    LEAST_WIDTH = 60,
+    MOST_WIDTH = 100000
+};
 
 static const struct {
     const char *name, *ending, *start;
@@ -25,7 +29,8 @@ hotlap_status hl_parse_format(const char *name, hl_format *format)
             return HOTLAP_OK;
         }
     }
-    return HL_FAIL(HOTLAP_ERR_ARGUMENT, "unknown format '%s'. The formats are text, json, csv", name);
+    return HL_FAIL(HOTLAP_ERR_ARGUMENT, "unknown format '%s'. The formats are text, json, csv",
+                   name);
 }
 
 hl_format hl_format_for_file(const char *path)

@@ -98,12 +98,14 @@ static void add_memory(const hl_page *page, const hl_report *report)
     hl_cell peak = hl_bytes_cell(report->peak_rss_bytes);
     const hl_profile *profile = report->profile;
     const char *when = profile->scope == HL_SCOPE_COMMAND ? "" : " since the process began";
-    const char *bound = profile->state == HL_STATE_UNKNOWN && !profile->was_stopped ? "at least " : "";
+    const char *bound =
+        profile->state == HL_STATE_UNKNOWN && !profile->was_stopped ? "at least " : "";
     if (!report->peak_rss_bytes)
         hl_page_paragraph(page, HL_INK_PLAIN, label, "unknown: it could not be read in time");
     else if (report->process_count > 1)
-        hl_page_paragraph(page, HL_INK_PLAIN, label, "%s%s resident%s, in the largest of %s processes",
-                          bound, peak.text, when, hl_count_cell(report->process_count).text);
+        hl_page_paragraph(page, HL_INK_PLAIN, label,
+                          "%s%s resident%s, in the largest of %s processes", bound, peak.text, when,
+                          hl_count_cell(report->process_count).text);
     else
         hl_page_paragraph(page, HL_INK_PLAIN, label, "%s%s resident%s", bound, peak.text, when);
 }
@@ -116,8 +118,9 @@ static void add_coverage(const hl_page *page, const hl_report *report)
     if (!report->busiest && !report->ops.count)
         hl_page_paragraph(page, HL_INK_PLAIN, label, "none, so they explain 0%% of the time");
     else if (report->busiest && report->busiest->pytorch_load_ns > wall_ns / 100)
-        hl_page_paragraph(page, HL_INK_PLAIN, label, "explain %s of the time; importing PyTorch took %s",
-                          share.text, hl_share_cell(report->busiest->pytorch_load_ns, wall_ns, 0).text);
+        hl_page_paragraph(page, HL_INK_PLAIN, label,
+                          "explain %s of the time; importing PyTorch took %s", share.text,
+                          hl_share_cell(report->busiest->pytorch_load_ns, wall_ns, 0).text);
     else
         hl_page_paragraph(page, HL_INK_PLAIN, label, "explain %s of the time", share.text);
 }
@@ -164,7 +167,8 @@ static void add_thread_heading(const hl_page *page, const hl_process *process, u
                           process->pid, thread_id);
 }
 
-/* Of a deep stack, the outermost spans say where the job was, and the innermost what it was doing. */
+/* Of a deep stack, the outermost spans say where the job was, and the innermost what it was doing.
+ */
 static bool is_near_an_end(const hl_open_span *span, const hl_open_span *end)
 {
     const size_t kept = MOST_OPEN_SPANS / 2 - 1;
@@ -215,12 +219,14 @@ static void add_open_spans(const hl_page *page, const hl_report *report)
 static void add_kill(const hl_page *page, const hl_report *report)
 {
     const hl_profile *profile = report->profile;
-    const char *open = processes_with_open_spans(report) ? "These spans were open:" : "No span was open.";
+    const char *open =
+        processes_with_open_spans(report) ? "These spans were open:" : "No span was open.";
     if (profile->state == HL_STATE_SIGNALED)
         hl_page_paragraph(page, HL_INK_ALERT, "", "Killed by %s. %s",
                           signal_name(profile->status).text, open);
     else
-        hl_page_paragraph(page, HL_INK_ALERT, "", "Killed, it seems: no end was recorded. %s", open);
+        hl_page_paragraph(page, HL_INK_ALERT, "", "Killed, it seems: no end was recorded. %s",
+                          open);
     add_open_spans(page, report);
     blank_line(page);
 }

@@ -92,7 +92,8 @@ static bool is_live_descendant(const hl_descendants *all, pid_t pid)
 static bool has_anything_started(hl_descendants *all)
 {
     char load[128];
-    const char *newest = hl_read_text("/proc/loadavg", load, sizeof load) > 0 ? strrchr(load, ' ') : NULL;
+    const char *newest =
+        hl_read_text("/proc/loadavg", load, sizeof load) > 0 ? strrchr(load, ' ') : NULL;
     /* Containers that imitate the file may always say 0. */
     if (!newest || strtol(newest, NULL, 10) == 0)
         return true;
@@ -198,7 +199,8 @@ void hl_descendants_trim(hl_descendants *all, const char *directory)
         }
         all->unlisted_count++;
         all->unlisted_unhooked_count += is_unhooked(process);
-        all->unlisted_peak_rss_bytes = HL_MAX(all->unlisted_peak_rss_bytes, process->peak_rss_bytes);
+        all->unlisted_peak_rss_bytes =
+            HL_MAX(all->unlisted_peak_rss_bytes, process->peak_rss_bytes);
         drop(all, process);
         gone_count--;
     }

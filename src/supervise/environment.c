@@ -13,7 +13,8 @@ static bool try_layout(hl_installation *out, const char *library_directory, cons
     hl_path library, boot_directory;
     return hl_path_format(&library, "%s/" LIBRARY_NAME, library_directory) == HOTLAP_OK &&
            hl_path_format(&boot_directory, "%s/%s", library_directory, boot) == HOTLAP_OK &&
-           access(library.text, R_OK) == 0 && realpath(boot_directory.text, out->boot_directory.text) &&
+           access(library.text, R_OK) == 0 &&
+           realpath(boot_directory.text, out->boot_directory.text) &&
            realpath(library.text, out->library.text);
 }
 
@@ -59,7 +60,8 @@ hotlap_status hl_find_installation(hl_installation *out)
     if (try_layout(out, place.text, "_boot"))
         return HOTLAP_OK;
     return HL_FAIL(HOTLAP_ERR_UNAVAILABLE,
-                   "cannot find " LIBRARY_NAME " near %s. Install hotlap again; to have the program "
+                   "cannot find " LIBRARY_NAME
+                   " near %s. Install hotlap again; to have the program "
                    "somewhere else, link to it instead of copying it",
                    bin.text);
 }
@@ -78,7 +80,8 @@ hotlap_status hl_export_recording(const hl_installation *installation, const cha
     hl_buffer_text(&python_path, boot);
     if (theirs && theirs[0])
         hl_buffer_printf(&python_path, ":%s", theirs);
-    bool is_set = !python_path.failed && setenv("PYTHONPATH", hl_buffer_string(&python_path), 1) == 0 &&
+    bool is_set = !python_path.failed &&
+                  setenv("PYTHONPATH", hl_buffer_string(&python_path), 1) == 0 &&
                   setenv("HOTLAP_LIBRARY", installation->library.text, 1) == 0 &&
                   setenv(HL_RECORDING_VARIABLE, ring_path, 1) == 0;
     hl_buffer_free(&python_path);

@@ -18,8 +18,8 @@ static bool read_if_exited(hl_view *view, const char *directory, const char *nam
         return false;
     const hl_process_block *process = hl_process_in(view);
     hl_process_stat now;
-    if (!process->pid || !hl_procfs_stat((pid_t)process->pid, &now) || now.birth != process->birth ||
-        now.is_zombie)
+    if (!process->pid || !hl_procfs_stat((pid_t)process->pid, &now) ||
+        now.birth != process->birth || now.is_zombie)
         return true;
     hl_view_free(view);
     return false;
@@ -125,8 +125,8 @@ static hotlap_status write_folded(const hl_folder *folder, const char *directory
 {
     hl_buffer image = {0};
     hl_buffer_add(&image, folder->sum.tally.base, hl_tally_size(&folder->sum.tally));
-    hl_fold_block *fold = hl_image_add(&image, HL_BLOCK_FOLD,
-                                       sizeof *fold + (folder->exited.count + 1) * sizeof(uint64_t));
+    hl_fold_block *fold = hl_image_add(
+        &image, HL_BLOCK_FOLD, sizeof *fold + (folder->exited.count + 1) * sizeof(uint64_t));
     if (fold) {
         hl_image_header(&image)->id = id;
         fold->process_count = folder->process_count;
@@ -148,7 +148,8 @@ static hotlap_status write_folded(const hl_folder *folder, const char *directory
 static void remove_replaced(hl_folder *folder, const char *directory)
 {
     hl_path path;
-    if (folder->file_id && hl_file_path(&path, directory, HL_FILE_FOLDED, folder->file_id) == HOTLAP_OK)
+    if (folder->file_id &&
+        hl_file_path(&path, directory, HL_FILE_FOLDED, folder->file_id) == HOTLAP_OK)
         unlink(path.text);
     size_t kept = 0;
     HL_EACH (file, folder->exited) {
@@ -179,7 +180,8 @@ hotlap_status hl_fold_exited(hl_folder *folder, const char *directory, hl_ring_b
         if (file->is_merged || merge_file(folder, directory, file) != HOTLAP_OK)
             continue;
         uint64_t seen_peak = hl_descendants_forget(descendants, file->pid, file->birth);
-        folder->peak_rss_bytes = HL_MAX(folder->peak_rss_bytes, HL_MAX(seen_peak, file->peak_rss_bytes));
+        folder->peak_rss_bytes =
+            HL_MAX(folder->peak_rss_bytes, HL_MAX(seen_peak, file->peak_rss_bytes));
         HL_FETCH_ADD(ring->process_files, UINT32_MAX);
     }
 

@@ -35,7 +35,8 @@ static int fail_to_run(const char *name, int error)
     else if (error == ENOENT)
         hl_set_error("%s: command not found. Check its spelling and PATH", name);
     else if (error == EACCES)
-        hl_set_error("%s: permission denied. Make it executable, or name its interpreter first", name);
+        hl_set_error("%s: permission denied. Make it executable, or name its interpreter first",
+                     name);
     else
         hl_set_error("%s: cannot run it: %s", name, strerror(error));
     return error == ENOENT ? HL_EXIT_NOT_FOUND : HL_EXIT_CANNOT_EXECUTE;
@@ -61,7 +62,8 @@ int hl_check_command(const char *name)
         for (const char *entry = search ? search : "/bin:/usr/bin"; error; entry++) {
             int length = (int)strcspn(entry, ":");
             hl_path path;
-            if (hl_path_format(&path, "%.*s%s%s", length, entry, length ? "/" : "", name) == HOTLAP_OK &&
+            if (hl_path_format(&path, "%.*s%s%s", length, entry, length ? "/" : "", name) ==
+                    HOTLAP_OK &&
                 access(path.text, F_OK) == 0 && why_not_runnable(path.text) != EISDIR)
                 error = why_not_runnable(path.text);
             entry += length;
@@ -197,7 +199,8 @@ void hl_job_wait_for_report(const hl_job *job, int fd)
             continue;
         if (waits[0].revents)
             return;
-        if (read(job->signal_fd, &info, sizeof info) == sizeof info && hl_monotonic_ns() > grace_end &&
+        if (read(job->signal_fd, &info, sizeof info) == sizeof info &&
+            hl_monotonic_ns() > grace_end &&
             (info.ssi_signo == SIGINT || info.ssi_signo == SIGTERM || info.ssi_signo == SIGQUIT))
             return;
     }

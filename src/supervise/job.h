@@ -6,7 +6,11 @@
 #include "base/error.h"
 #include "supervise/witness.h"
 
-enum { HL_EXIT_OWN_FAILURE = 125, HL_EXIT_CANNOT_EXECUTE = 126, HL_EXIT_NOT_FOUND = 127 };
+enum {
+    HL_EXIT_OWN_FAILURE = 125,
+    HL_EXIT_CANNOT_EXECUTE = 126,
+    HL_EXIT_NOT_FOUND = 127
+};
 
 typedef struct hl_job_end {
     int wait_status;

@@ -44,16 +44,19 @@ static hotlap_status write_run_file(hl_keeper *keeper)
     char host[HOST_NAME_MAX + 1] = "";
     gethostname(host, sizeof host - 1);
     hl_image_add_text(&image, HL_TOPIC_HOST, host, strlen(host));
-    hl_image_add_text(&image, HL_TOPIC_COMMAND, hl_buffer_string(&keeper->command), keeper->command.size);
+    hl_image_add_text(&image, HL_TOPIC_COMMAND, hl_buffer_string(&keeper->command),
+                      keeper->command.size);
     if (keeper->failure.size)
         hl_image_add_text(&image, HL_TOPIC_FAILURE, keeper->failure.bytes, keeper->failure.size);
     if (is_published(keeper))
-        hl_image_add_text(&image, HL_TOPIC_LIVE_DIRECTORY, keeper->live.text, strlen(keeper->live.text));
+        hl_image_add_text(&image, HL_TOPIC_LIVE_DIRECTORY, keeper->live.text,
+                          strlen(keeper->live.text));
     hl_descendants_write(&keeper->descendants, &image);
 
     hl_path path;
     int locked_fd = -1;
-    hotlap_status status = hl_file_path(&path, keeper->claim.path.text, HL_FILE_RUN, keeper->run_id);
+    hotlap_status status =
+        hl_file_path(&path, keeper->claim.path.text, HL_FILE_RUN, keeper->run_id);
     if (status == HOTLAP_OK)
         status = hl_image_write(&image, path.text, is_running ? &locked_fd : NULL);
     if (status == HOTLAP_OK) {
@@ -221,7 +224,8 @@ uint64_t hl_keeper_tend(hl_keeper *keeper)
         uint64_t interval = is_published(keeper) ? HL_PUBLISH_INTERVAL_NS : RUN_FILE_INTERVAL_NS;
         keeper->next_write_ns = now + HL_MIN(interval, now - keeper->start_monotonic_ns);
         if (is_published(keeper))
-            hl_publish(&keeper->publisher, &keeper->ring, keeper->live.text, keeper->claim.path.text, false);
+            hl_publish(&keeper->publisher, &keeper->ring, keeper->live.text,
+                       keeper->claim.path.text, false);
         write_run_file(keeper);
     }
     uint64_t until_write_ns = hl_excess(keeper->next_write_ns, hl_monotonic_ns());
@@ -249,12 +253,13 @@ static void note_end(hl_keeper *keeper, const hl_job_end *end)
 
 static hotlap_status publish_everything(hl_keeper *keeper)
 {
-    hotlap_status status =
-        hl_publish(&keeper->publisher, &keeper->ring, keeper->live.text, keeper->claim.path.text, true);
+    hotlap_status status = hl_publish(&keeper->publisher, &keeper->ring, keeper->live.text,
+                                      keeper->claim.path.text, true);
     if (status == HOTLAP_OK)
         hl_remove_directory(keeper->live.text);
     else
-        hl_buffer_printf(&keeper->failure, "%s. Everything is still in %s", hl_error(), keeper->live.text);
+        hl_buffer_printf(&keeper->failure, "%s. Everything is still in %s", hl_error(),
+                         keeper->live.text);
     return status;
 }
 

@@ -43,7 +43,8 @@ static hotlap_status copy_kind(hl_publisher *publisher, const hl_strings *names,
     hotlap_status first_failure = HOTLAP_OK;
     HL_EACH (name, *names) {
         /* The last copy is made in any case, in case the file was only thought to be settled. */
-        if (hl_file_kind_of(*name) != kind || (!is_last && hl_map_get(&publisher->settled, key_of(*name))))
+        if (hl_file_kind_of(*name) != kind ||
+            (!is_last && hl_map_get(&publisher->settled, key_of(*name))))
             continue;
         hotlap_status status = copy_tally(publisher, from, to, *name, is_last);
         first_failure = first_failure == HOTLAP_OK ? status : first_failure;

@@ -7,7 +7,8 @@
 
 HL_INLINE unsigned hl_bucket_of(uint64_t ticks)
 {
-    unsigned shift = (63 ^ (unsigned)__builtin_clzll(ticks | 1u << HL_BUCKET_BITS)) - HL_BUCKET_BITS;
+    unsigned shift =
+        (63 ^ (unsigned)__builtin_clzll(ticks | 1u << HL_BUCKET_BITS)) - HL_BUCKET_BITS;
     return (shift << HL_BUCKET_BITS) + (unsigned)(ticks >> shift);
 }
 

@@ -13,7 +13,10 @@ typedef struct hl_sum {
     hl_tree tree;
 } hl_sum;
 
-typedef enum hl_sign { HL_ADD = 1, HL_SUBTRACT = -1 } hl_sign;
+typedef enum hl_sign {
+    HL_ADD = 1,
+    HL_SUBTRACT = -1
+} hl_sign;
 
 hotlap_status hl_sum_new(hl_sum *sum, const hl_tally_limits *limits);
 void hl_sum_free(hl_sum *sum);

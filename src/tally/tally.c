@@ -3,6 +3,7 @@
 #include "base/procfs.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #define OVERFLOW_TEXT "(other names)"
 
@@ -155,6 +156,13 @@ void hl_tally_free(hl_tally *tally)
     if (tally->base)
         munmap(tally->base, tally->capacity);
     *tally = (hl_tally){0};
+}
+
+void hl_tally_shrink(hl_tally *tally)
+{
+    uint64_t kept = hl_round_up(hl_tally_size(tally), (uint64_t)sysconf(_SC_PAGESIZE));
+    if (kept < tally->capacity && munmap(tally->base + kept, tally->capacity - kept) == 0)
+        tally->capacity = kept;
 }
 
 /* ---- Trees ---- */

@@ -80,6 +80,9 @@ void hl_tally_release(hl_tally *tally);
 hotlap_status hl_tally_new(hl_tally *tally, hl_file_kind kind, const hl_tally_limits *limits);
 void hl_tally_free(hl_tally *tally);
 
+/* Gives back the unused memory of such a tally, which then cannot grow. */
+void hl_tally_shrink(hl_tally *tally);
+
 HL_INLINE void *hl_block_at(const void *base, hl_offset offset)
 {
     return (char *)base + offset;

@@ -1,0 +1,137 @@
+"""`zone` as a decorator. Each kind of function gets a wrapper of the same kind, since frameworks
+look at that to decide how to call it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from typing import Any
+
+from hotlap import _record
+from hotlap._record import zone
+
+
+class _Relay:
+    """Stands between a generator and the `yield from` or `await` that drives it."""
+
+    def __init__(self, name: str, inner: Generator[Any, Any, Any]) -> None:
+        self._name = name
+        self._inner = inner
+
+    def _advance(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        raise NotImplementedError
+
+    def __iter__(self) -> Any:
+        return self
+
+    def __next__(self) -> Any:
+        return self._advance(self._inner.send, None)
+
+    def send(self, value: Any) -> Any:
+        return self._advance(self._inner.send, value)
+
+    def throw(self, *exception: Any) -> Any:
+        return self._advance(self._inner.throw, *exception)
+
+    def close(self) -> None:
+        self._inner.close()
+
+
+class _ZonePerItem(_Relay):
+    """The consumer's time between items is not the generator's, so each resumption is a span."""
+
+    def _advance(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        with zone(self._name):
+            return method(*arguments)
+
+
+class _ZoneAcrossWaits(_Relay):
+    """One span from first run to result, which is on the thread's stack only while it runs."""
+
+    _span: int | None = None
+
+    def __init__(self, name: str, awaitable: Awaitable[Any]) -> None:
+        super().__init__(name, awaitable.__await__())
+
+    def __await__(self) -> Any:
+        return self
+
+    def _advance(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        if self._span is None:
+            self._span = _record.begin(self._name)
+        else:
+            _record.resume(self._span)
+        try:
+            request = method(*arguments)
+        except BaseException:  # StopIteration, with the result, is one
+            _record.end(self._span)
+            raise
+        _record.suspend(self._span)
+        return request
+
+    def close(self) -> None:
+        self._advance(self._inner.close)
+        _record.end(self._span or 0)
+
+
+def _wrap_function(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        with zone(name):
+            return function(*args, **kwargs)
+
+    return wrapper
+
+
+def _wrap_generator(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        return (yield from _ZonePerItem(name, function(*args, **kwargs)))
+
+    return wrapper
+
+
+def _wrap_coroutine(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    async def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return await _ZoneAcrossWaits(name, function(*args, **kwargs))
+
+    return wrapper
+
+
+def _wrap_async_generator(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        inner = function(*args, **kwargs)
+        request = inner.asend(None)
+        while True:
+            try:
+                item = await _ZoneAcrossWaits(name, request)
+            except StopAsyncIteration:
+                return
+            try:
+                request = inner.asend((yield item))
+            except GeneratorExit:
+                await inner.aclose()
+                raise
+            except BaseException as error:
+                request = inner.athrow(error)
+
+    return wrapper
+
+
+def wrap(name: str | None, function: Any) -> Any:
+    """With no name, the zone takes the function's."""
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(wrap(name, function.__func__))
+    if not callable(function) or isinstance(function, type):
+        raise TypeError(f"hotlap.zone decorates functions, and {function!r} is not one")
+    if name is None:
+        name = getattr(function, "__qualname__", type(function).__qualname__)
+
+    if inspect.isasyncgenfunction(function):
+        wrapper = _wrap_async_generator(name, function)
+    elif inspect.iscoroutinefunction(function):
+        wrapper = _wrap_coroutine(name, function)
+    elif inspect.isgeneratorfunction(function):
+        wrapper = _wrap_generator(name, function)
+    else:
+        wrapper = _wrap_function(name, function)
+    return functools.update_wrapper(wrapper, function)

@@ -1,0 +1,112 @@
+"""Reports, and the views of them that torch.profiler's users know."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+_STDOUT = 1
+
+
+class KeyAverage:
+    """One name's totals. Times are microseconds, and None where nothing measured them."""
+
+    def __init__(self, op: dict[str, Any]) -> None:
+        def microseconds(key: str) -> Any:
+            return None if op[key] is None else op[key] / 1000
+
+        self.key: str = op["name"]
+        self.kind: str = op["kind"]
+        self.count: int = op["count"]
+        self.cpu_time_total: float = microseconds("cpu_total_ns")
+        self.self_cpu_time_total: float = microseconds("self_cpu_ns")
+        self.device_time_total: float | None = microseconds("device_total_ns")
+        self.self_device_time_total: float | None = microseconds("self_device_ns")
+        self.cuda_time_total = self.device_time_total
+        self.self_cuda_time_total = self.self_device_time_total
+
+    def __repr__(self) -> str:
+        return (
+            f"<KeyAverage key={self.key!r} count={self.count} "
+            f"cpu_time_total={self.cpu_time_total} self_cpu_time_total={self.self_cpu_time_total}>"
+        )
+
+
+class KeyAverages(list[KeyAverage]):
+    """A report's operators as a list, which can print itself."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(map(KeyAverage, report.ops))
+        self._report = report
+
+    def table(self, sort_by: str | None = None, row_limit: int | None = 100) -> str:
+        """As Report.table."""
+        return self._report.table(sort_by, row_limit)
+
+    def __str__(self) -> str:
+        return self.table()
+
+
+class Report:
+    """What a recording holds. Get one from `load` or from `profile.report`."""
+
+    def __init__(self, native_profile: object) -> None:
+        self._profile = native_profile
+
+    def _render(
+        self,
+        format: str,
+        sort: str | None = None,
+        top: int = 0,
+        terminal_fd: int = _STDOUT,
+        color: bool = False,
+    ) -> str:
+        from hotlap import _report
+
+        return _report.render(self._profile, format, sort, top, terminal_fd, color)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON report, as `hotlap report --format json` prints it."""
+        import json
+
+        return dict(json.loads(self._render("json")))
+
+    @property
+    def ops(self) -> list[dict[str, Any]]:
+        return list(self.to_dict()["ops"])
+
+    @property
+    def kernels(self) -> list[dict[str, Any]]:
+        return list(self.to_dict()["kernels"])
+
+    @property
+    def layers(self) -> list[dict[str, Any]]:
+        return list(self.to_dict()["layers"])
+
+    def table(self, sort_by: str | None = None, row_limit: int | None = 100) -> str:
+        """The operator table. A `row_limit` of None, 0 or -1 shows every row."""
+        return self._render("table", sort_by, row_limit or -1)
+
+    def key_averages(self) -> KeyAverages:
+        return KeyAverages(self)
+
+    def __repr__(self) -> str:
+        return self._render("text")
+
+
+def load(path: str | os.PathLike[str], *more_paths: str | os.PathLike[str]) -> Report:
+    """Reads finished, running or killed recordings into one report.
+
+    Raises OSError for a path that cannot be read, and ValueError for one that is no recording, is
+    damaged, or comes from a later hotlap.
+    """
+    from hotlap import _report
+
+    return Report(_report.load(*map(os.fsencode, (path, *more_paths))))
+
+
+def load_snapshot(totals: bytes = b"", baseline: bytes = b"") -> Report:
+    """With no arguments, an empty report."""
+    from hotlap import _report
+
+    return Report(_report.load_snapshot(totals, baseline))

@@ -1,0 +1,220 @@
+/* hotlap._record: the recording half of the package. It holds no recorder of its own, and calls
+ * whichever libhotlap.so.1 the process loaded first. */
+#include "record.h"
+
+#define RECORDING_CAPSULE "hotlap.recording"
+
+const hotlap_bindings *hl_library;
+
+const char *hl_name_bytes(PyObject *name, Py_ssize_t *length, PyObject **owner)
+{
+    if (!PyUnicode_CheckExact(name) && !PyUnicode_Check(name)) {
+        PyErr_Format(PyExc_TypeError, "a name must be a str, not %R", Py_TYPE(name));
+        return NULL;
+    }
+    const char *bytes = PyUnicode_AsUTF8AndSize(name, length);
+    if (bytes) {
+        Py_INCREF(name);
+        *owner = name;
+        return bytes;
+    }
+
+    /* Lone surrogates, as in a file name that is not UTF-8. */
+    PyErr_Clear();
+    *owner = PyUnicode_AsEncodedString(name, "utf-8", "backslashreplace");
+    if (!*owner)
+        return NULL;
+    *length = PyBytes_Size(*owner);
+    return PyBytes_AsString(*owner);
+}
+
+/* ---- Steps and counters ---- */
+
+static PyObject *step(PyObject *module, PyObject *unused)
+{
+    (void)module;
+    (void)unused;
+    if (hl_is_recording())
+        hl_library->step();
+    Py_RETURN_NONE;
+}
+
+static PyObject *counter(PyObject *module, PyObject *arguments, PyObject *keywords)
+{
+    (void)module;
+    static char *parameters[] = {"name", "value", NULL};
+    PyObject *name, *value, *owner;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "UO:counter", parameters, &name, &value))
+        return NULL;
+    /* Reading a tensor's value waits for the GPU, which must not happen for nothing. */
+    if (!hl_is_recording() && PyNumber_Check(value))
+        Py_RETURN_NONE;
+
+    /* float() of a tensor that needs a gradient, such as a loss, gives a warning. */
+    bool is_plain = PyFloat_Check(value) || PyLong_Check(value);
+    PyObject *plain = !is_plain && PyObject_HasAttrString(value, "item")
+                          ? PyObject_CallMethod(value, "item", NULL)
+                          : Py_NewRef(value);
+    double number = plain ? PyFloat_AsDouble(plain) : 0;
+    Py_XDECREF(plain);
+    Py_ssize_t length;
+    const char *bytes = PyErr_Occurred() ? NULL : hl_name_bytes(name, &length, &owner);
+    if (!bytes)
+        return NULL;
+    hl_library->counter(bytes, (size_t)length, number);
+    Py_DECREF(owner);
+    Py_RETURN_NONE;
+}
+
+/* ---- Spans by number, for decorated coroutines ---- */
+
+static PyObject *begin(PyObject *module, PyObject *name)
+{
+    (void)module;
+    if (!hl_is_recording())
+        return PyLong_FromLong(0);
+    Py_ssize_t length;
+    PyObject *owner;
+    const char *bytes = hl_name_bytes(name, &length, &owner);
+    if (!bytes)
+        return NULL;
+    hl_suspend_idle_tasks();
+    hotlap_span span = hl_library->begin(bytes, (size_t)length);
+    Py_DECREF(owner);
+    return PyLong_FromUnsignedLongLong(span);
+}
+
+static PyObject *apply_to_span(void (*function)(hotlap_span), PyObject *number)
+{
+    hotlap_span span = PyLong_AsUnsignedLongLong(number);
+    if (PyErr_Occurred())
+        return NULL;
+    if (span) {
+        hl_suspend_idle_tasks();
+        function(span);
+    }
+    Py_RETURN_NONE;
+}
+
+static PyObject *end(PyObject *module, PyObject *span)
+{
+    (void)module;
+    return apply_to_span(hl_library->end, span);
+}
+
+static PyObject *suspend(PyObject *module, PyObject *span)
+{
+    (void)module;
+    return apply_to_span(hl_library->suspend, span);
+}
+
+static PyObject *resume(PyObject *module, PyObject *span)
+{
+    (void)module;
+    return apply_to_span(hl_library->resume, span);
+}
+
+/* ---- Recordings ---- */
+
+static PyObject *start(PyObject *module, PyObject *path)
+{
+    (void)module;
+    if (!hl_library->start)
+        return hl_raise(HOTLAP_ERR_UNAVAILABLE, "an older libhotlap was loaded first", 0);
+    hotlap_options options = {.struct_size = sizeof options};
+    if (path != Py_None && PyBytes_AsStringAndSize(path, (char **)&options.path, NULL) != 0)
+        return NULL;
+
+    hotlap_recording *recording;
+    PyThreadState *thread = PyEval_SaveThread();
+    hotlap_status status = hl_library->start(&options, &recording);
+    PyEval_RestoreThread(thread);
+    if (status != HOTLAP_OK)
+        return hl_raise(status, hl_library->last_error(), 0);
+    PyObject *capsule = PyCapsule_New(recording, RECORDING_CAPSULE, NULL);
+    if (!capsule)
+        hl_library->stop(recording);
+    return capsule;
+}
+
+static PyObject *snapshot(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    PyObject *capsule;
+    int is_last;
+    if (!PyArg_ParseTuple(arguments, "Op", &capsule, &is_last))
+        return NULL;
+    hotlap_recording *recording = PyCapsule_GetPointer(capsule, RECORDING_CAPSULE);
+    if (!recording)
+        return NULL;
+
+    hotlap_snapshot taken;
+    hotlap_status status = hl_library->snapshot(recording, is_last, &taken);
+    if (status != HOTLAP_OK)
+        return hl_raise(status, hl_library->last_error(), 0);
+    PyObject *images =
+        Py_BuildValue("y#y#", taken.totals, (Py_ssize_t)taken.totals_size,
+                      taken.baseline ? taken.baseline : "", (Py_ssize_t)taken.baseline_size);
+    hl_library->free_snapshot(&taken);
+    return images;
+}
+
+static PyObject *stop(PyObject *module, PyObject *capsule)
+{
+    (void)module;
+    hotlap_recording *recording = PyCapsule_GetPointer(capsule, RECORDING_CAPSULE);
+    /* Under another name, the capsule gives its pointer to no later call. */
+    if (!recording || PyCapsule_SetName(capsule, "hotlap.stopped") != 0)
+        return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    hotlap_status status = hl_library->stop(recording);
+    PyEval_RestoreThread(thread);
+    if (status != HOTLAP_OK)
+        return hl_raise(status, hl_library->last_error(), 0);
+    Py_RETURN_NONE;
+}
+
+/* ---- The module ---- */
+
+static PyMethodDef functions[] = {
+    {"step", step, METH_NOARGS, "step()\n--\n\nEnds one step of the main loop."},
+    {"counter", (PyCFunction)(void (*)(void))counter, METH_VARARGS | METH_KEYWORDS,
+     "counter(name, value)\n--\n\nNotes one value of a named series, such as a loss."},
+    {"begin", begin, METH_O, NULL},
+    {"end", end, METH_O, NULL},
+    {"suspend", suspend, METH_O, NULL},
+    {"resume", resume, METH_O, NULL},
+    {"start", start, METH_O, NULL},
+    {"snapshot", snapshot, METH_VARARGS, NULL},
+    {"stop", stop, METH_O, NULL},
+    {0},
+};
+
+static bool find_library(void)
+{
+    static const int never = 0;
+    static const hotlap_bindings switched_off = {.active = &never};
+    const hotlap_bindings *loaded = hotlap_get_bindings();
+    bool is_usable = loaded->struct_size >= sizeof *loaded;
+    hl_library = is_usable ? loaded : &switched_off;
+    return is_usable ||
+           PyErr_WarnFormat(PyExc_RuntimeWarning, 1,
+                            "hotlap " HOTLAP_VERSION " records nothing from Python, because this "
+                            "process had already loaded libhotlap %s, which is too old. Upgrade "
+                            "that copy, or import hotlap first",
+                            loaded->version) == 0;
+}
+
+PyMODINIT_FUNC PyInit__record(void);
+PyMODINIT_FUNC PyInit__record(void)
+{
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "hotlap._record",
+                                     .m_size = -1, .m_methods = functions};
+    PyObject *module = find_library() ? PyModule_Create(&definition) : NULL;
+    PyObject *zone = module ? PyType_FromSpec(&hl_zone_spec) : NULL;
+    if (!zone || PyModule_AddObjectRef(module, "zone", zone) != 0 ||
+        PyModule_AddStringConstant(module, "__version__", HOTLAP_VERSION) != 0)
+        Py_CLEAR(module);
+    Py_XDECREF(zone);
+    return module;
+}

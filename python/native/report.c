@@ -1,0 +1,125 @@
+/* hotlap._report: the reading half of the package. A profile is a capsule. */
+#include "errors.h"
+
+#include "read/load.h"
+#include "render/render.h"
+
+#define PROFILE_CAPSULE "hotlap.profile"
+
+static void free_capsule(PyObject *capsule)
+{
+    hl_profile *profile = PyCapsule_GetPointer(capsule, PROFILE_CAPSULE);
+    hl_profile_free(profile);
+    free(profile);
+}
+
+/* Takes over `loaded` if `status` is HOTLAP_OK. */
+static PyObject *wrap(hotlap_status status, hl_profile *loaded, int error_number)
+{
+    if (status != HOTLAP_OK)
+        return hl_raise(status, hl_error(), error_number);
+    hl_profile *profile = malloc(sizeof *profile);
+    PyObject *capsule =
+        profile ? PyCapsule_New(profile, PROFILE_CAPSULE, free_capsule) : PyErr_NoMemory();
+    if (capsule) {
+        *profile = *loaded;
+    } else {
+        hl_profile_free(loaded);
+        free(profile);
+    }
+    return capsule;
+}
+
+static PyObject *load(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    Py_ssize_t count = PyTuple_Size(arguments);
+    const char **paths = calloc((size_t)count + 1, sizeof *paths);
+    if (!paths)
+        return PyErr_NoMemory();
+    for (Py_ssize_t at = 0; at < count; at++) {
+        if (PyBytes_AsStringAndSize(PyTuple_GetItem(arguments, at), (char **)&paths[at], NULL) !=
+            0) {
+            free((void *)paths);
+            return NULL;
+        }
+    }
+
+    hl_profile profile;
+    PyThreadState *thread = PyEval_SaveThread();
+    errno = 0;
+    hotlap_status status = hl_load(&profile, paths, (size_t)count);
+    int error_number = errno;
+    PyEval_RestoreThread(thread);
+    free((void *)paths);
+    return wrap(status, &profile, error_number);
+}
+
+static PyObject *load_snapshot(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    const char *totals_bytes, *baseline_bytes;
+    Py_ssize_t totals_size, baseline_size;
+    if (!PyArg_ParseTuple(arguments, "y#y#", &totals_bytes, &totals_size, &baseline_bytes,
+                          &baseline_size))
+        return NULL;
+    hl_buffer totals = {0}, baseline = {0};
+    hl_buffer_add(&totals, totals_bytes, (size_t)totals_size);
+    hl_buffer_add(&baseline, baseline_bytes, (size_t)baseline_size);
+    hl_profile profile;
+    return wrap(hl_load_images(&profile, &totals, &baseline), &profile, 0);
+}
+
+static hotlap_status read_style(hl_style *style, const char *format, const char *sort,
+                                Py_ssize_t top)
+{
+    if (strcmp(format, "table") == 0)
+        style->format = HL_FORMAT_TABLE;
+    else
+        HL_TRY(hl_parse_format(format, &style->format));
+    style->top = top < 0 ? HL_ALL_ROWS : (size_t)top;
+    return sort ? hl_parse_sort_key(sort, &style->sort) : HOTLAP_OK;
+}
+
+static PyObject *render(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    PyObject *capsule;
+    const char *format, *sort;
+    Py_ssize_t top;
+    int terminal_fd, allows_color;
+    if (!PyArg_ParseTuple(arguments, "Osznip", &capsule, &format, &sort, &top, &terminal_fd,
+                          &allows_color))
+        return NULL;
+    const hl_profile *profile = PyCapsule_GetPointer(capsule, PROFILE_CAPSULE);
+    if (!profile)
+        return NULL;
+
+    hl_style style = {0};
+    hl_buffer text = {0};
+    hl_style_for_output(&style, terminal_fd);
+    style.has_color = style.has_color && allows_color;
+    hotlap_status status = read_style(&style, format, sort, top);
+    if (status == HOTLAP_OK)
+        status = hl_render(profile, &style, &text);
+    PyObject *result = status == HOTLAP_OK ? PyUnicode_DecodeUTF8(hl_buffer_string(&text),
+                                                                  (Py_ssize_t)text.size, "replace")
+                                           : hl_raise(status, hl_error(), 0);
+    hl_buffer_free(&text);
+    return result;
+}
+
+static PyMethodDef functions[] = {
+    {"load", load, METH_VARARGS, NULL},
+    {"load_snapshot", load_snapshot, METH_VARARGS, NULL},
+    {"render", render, METH_VARARGS, NULL},
+    {0},
+};
+
+PyMODINIT_FUNC PyInit__report(void);
+PyMODINIT_FUNC PyInit__report(void)
+{
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "hotlap._report",
+                                     .m_size = -1, .m_methods = functions};
+    return PyModule_Create(&definition);
+}

@@ -1,0 +1,159 @@
+/* `with zone(...)` around an `await`.
+ *
+ * Such a zone stays on the thread's stack while other tasks run, where it would take their spans
+ * for its children. Python does not say when a task is suspended, so each time a zone begins or
+ * ends, the zones of idle tasks are taken off the stack, and those of the running task put back.
+ *
+ * A task is known by its outermost coroutine frame, which has a caller only while it runs. That
+ * holds for asyncio, trio and any other event loop. */
+#include "record.h"
+
+enum {
+    FLAG_COROUTINE = 0x80,
+    FLAG_ASYNC_GENERATOR = 0x200,
+    REMEMBERED_CODES = 64
+};
+
+/* A task -> the list of its open spans, outermost first. */
+static PyObject *spans_by_task;
+
+/* The tasks whose spans are on this thread's stack, innermost last. NULL when there are none. */
+static __thread PyObject *attached;
+
+static bool is_async_frame(PyObject *frame)
+{
+    /* The stable ABI has the flags only as an attribute, which is slow to ask for. */
+    static struct {
+        PyObject *code;
+        bool is_async;
+    } remembered[REMEMBERED_CODES];
+
+    PyObject *code = (PyObject *)PyFrame_GetCode((PyFrameObject *)frame);
+    size_t slot = ((uintptr_t)code >> 4) % REMEMBERED_CODES;
+    bool is_async = remembered[slot].is_async;
+    if (remembered[slot].code != code) {
+        PyObject *flags = PyObject_GetAttrString(code, "co_flags");
+        is_async = flags && PyLong_AsLong(flags) & (FLAG_COROUTINE | FLAG_ASYNC_GENERATOR);
+        Py_XDECREF(flags);
+        PyErr_Clear();
+        PyObject *forgotten = remembered[slot].code;
+        remembered[slot].code = code;
+        remembered[slot].is_async = is_async;
+        code = forgotten;
+    }
+    Py_XDECREF(code);
+    return is_async;
+}
+
+/* A new reference, or NULL. */
+static PyObject *caller_of(PyObject *frame)
+{
+    PyObject *caller = PyObject_GetAttrString(frame, "f_back");
+    if (caller == Py_None)
+        Py_CLEAR(caller);
+    PyErr_Clear();
+    return caller;
+}
+
+static bool is_running(PyObject *task)
+{
+    PyObject *caller = caller_of(task);
+    Py_XDECREF(caller);
+    return caller != NULL;
+}
+
+static PyObject *spans_of(PyObject *task)
+{
+    return spans_by_task ? PyDict_GetItem(spans_by_task, task) : NULL;
+}
+
+static hotlap_span span_at(PyObject *spans, Py_ssize_t index)
+{
+    return PyLong_AsUnsignedLongLong(PyList_GetItem(spans, index));
+}
+
+void hl_suspend_idle_tasks(void)
+{
+    while (spans_by_task && attached) {
+        Py_ssize_t count = PyList_Size(attached);
+        PyObject *task = count ? PyList_GetItem(attached, count - 1) : NULL;
+        if (!task) {
+            Py_CLEAR(attached);
+            return;
+        }
+        PyObject *spans = spans_of(task);
+        if (spans && is_running(task))
+            return;
+        for (Py_ssize_t left = spans ? PyList_Size(spans) : 0; left; left--)
+            hl_library->suspend(span_at(spans, left - 1));
+        PyList_SetSlice(attached, count - 1, count, NULL);
+    }
+}
+
+static void attach(PyObject *task)
+{
+    PyObject *spans = spans_of(task);
+    if (!spans || (attached && PySequence_Contains(attached, task)))
+        return;
+    if (!attached)
+        attached = PyList_New(0);
+    if (attached && PyList_Append(attached, task) == 0)
+        for (Py_ssize_t at = 0; at < PyList_Size(spans); at++)
+            hl_library->resume(span_at(spans, at));
+    PyErr_Clear();
+}
+
+PyObject *hl_enter_task(void)
+{
+    if (spans_by_task)
+        hl_suspend_idle_tasks();
+    PyObject *task = (PyObject *)PyEval_GetFrame();
+    if (!task || !is_async_frame(task))
+        return NULL;
+
+    Py_INCREF(task);
+    PyObject *caller;
+    while ((caller = caller_of(task)) && is_async_frame(caller)) {
+        Py_DECREF(task);
+        task = caller;
+    }
+    Py_XDECREF(caller);
+    attach(task);
+    return task;
+}
+
+void hl_task_add_span(PyObject *task, hotlap_span span)
+{
+    if (!spans_by_task && !(spans_by_task = PyDict_New())) {
+        PyErr_Clear();
+        return;
+    }
+    if (!spans_of(task)) {
+        PyObject *none_yet = PyList_New(0);
+        if (none_yet && PyDict_SetItem(spans_by_task, task, none_yet) == 0)
+            attach(task);
+        Py_XDECREF(none_yet);
+    }
+    PyObject *spans = spans_of(task), *number = PyLong_FromUnsignedLongLong(span);
+    if (spans && number)
+        PyList_Append(spans, number);
+    Py_XDECREF(number);
+    PyErr_Clear();
+}
+
+void hl_task_end_span(PyObject *task, hotlap_span span)
+{
+    hl_suspend_idle_tasks();
+    attach(task);
+    hl_library->end(span);
+
+    PyObject *spans = spans_of(task);
+    for (Py_ssize_t left = spans ? PyList_Size(spans) : 0; left; left--)
+        if (span_at(spans, left - 1) == span)
+            PyList_SetSlice(spans, left - 1, left, NULL);
+    /* The frame holds the task's variables, which must not live longer for being profiled. */
+    if (spans && !PyList_Size(spans))
+        PyDict_DelItem(spans_by_task, task);
+    PyErr_Clear();
+    hl_suspend_idle_tasks();
+}

@@ -1,0 +1,42 @@
+#include "capture/pytorch_abi.h"
+
+#include "base/symbols.h"
+
+#define LIBRARY "libtorch_cpu.so"
+
+torch_functions hl_torch;
+
+static const hl_symbol symbols[] = {
+    {"_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE",
+     offsetof(torch_functions, add_callback), false},
+    {"_ZN2at14removeCallbackEm", offsetof(torch_functions, remove_callback), false},
+    {"_ZNK2at14RecordFunction4nameEv", offsetof(torch_functions, name), false},
+    {"_ZNK2at14RecordFunction7isAsyncEv", offsetof(torch_functions, is_async), false},
+};
+
+hotlap_status hl_find_torch(void)
+{
+    void *library = hl_loaded_library(LIBRARY);
+    if (!library)
+        return HL_FAIL(HOTLAP_ERR_UNAVAILABLE, "it has not loaded " LIBRARY);
+    return hl_find_symbols(library, LIBRARY, symbols, HL_COUNT(symbols), &hl_torch);
+}
+
+torch_hook hl_add_torch_hook(torch_start_callback *start_operator,
+                             torch_start_callback *start_annotation, torch_end_callback *end)
+{
+    torch_callback operators = {.start = start_operator, .end = end, .sampling_probability = 1};
+    torch_callback annotations = {.start = start_annotation, .end = end, .sampling_probability = 1};
+    for (int scope = 0; scope < TORCH_SCOPE_COUNT; scope++)
+        (scope == TORCH_SCOPE_RECORD_FUNCTION ? &annotations : &operators)->scopes[scope] = true;
+    return (torch_hook){hl_torch.add_callback(operators), hl_torch.add_callback(annotations), true};
+}
+
+void hl_remove_torch_hook(torch_hook *hook)
+{
+    if (!hook->is_on)
+        return;
+    hl_torch.remove_callback(hook->operators);
+    hl_torch.remove_callback(hook->annotations);
+    hook->is_on = false;
+}

@@ -1,0 +1,72 @@
+/* at::RecordFunction, as seen from C. Every operator passes through it, and it takes process-wide
+ * callbacks. It is a C++ interface and no promised ABI, so it is described here by hand. */
+#ifndef HL_CAPTURE_PYTORCH_ABI_H
+#define HL_CAPTURE_PYTORCH_ABI_H
+
+#include "base/error.h"
+
+typedef struct torch_record torch_record; /* at::RecordFunction */
+typedef void torch_start_callback(void);  /* as TORCH_START_CALLBACK defines them */
+typedef void torch_end_callback(const torch_record *record, void *context);
+
+enum {
+    TORCH_SCOPE_COUNT = 10,
+    TORCH_SCOPE_RECORD_FUNCTION = 7
+};
+
+/* at::RecordFunctionCallback, which is passed by value. */
+typedef struct torch_callback {
+    torch_start_callback *start;
+    torch_end_callback *end;
+    double sampling_probability;
+    bool scopes[TORCH_SCOPE_COUNT];
+    /* Whether inputs, outputs and ids are wanted, and room for a later PyTorch to read more. */
+    bool zeros[38];
+} torch_callback;
+
+typedef struct torch_functions {
+    uint64_t (*add_callback)(torch_callback callback);
+    void (*remove_callback)(uint64_t handle);
+    const char *(*name)(const torch_record *record);
+    bool (*is_async)(const torch_record *record);
+} torch_functions;
+
+extern __attribute__((visibility("hidden"))) torch_functions hl_torch;
+
+/* Fills hl_torch from the PyTorch that the process has loaded. */
+hotlap_status hl_find_torch(void);
+
+/* A start callback returns a std::unique_ptr, which C++ does through a hidden pointer to the
+ * result. These define `entry`, which makes the result null and calls `body` with the record. */
+#if defined(__x86_64__)
+#define TORCH_START_CALLBACK(entry, body)                                                          \
+    static void **entry(void **result, const torch_record *record)                                 \
+    {                                                                                              \
+        *result = NULL;                                                                            \
+        body(record);                                                                              \
+        return result;                                                                             \
+    }
+#else
+/* The hidden pointer is in x8, which C cannot name. "hint 34" marks a target of indirect calls. */
+#define TORCH_START_CALLBACK(entry, body)                                                          \
+    __attribute__((used, visibility("hidden"))) void entry##_body(const torch_record *record);     \
+    void entry##_body(const torch_record *record)                                                  \
+    {                                                                                              \
+        body(record);                                                                              \
+    }                                                                                              \
+    __attribute__((visibility("hidden"))) void entry(void);                                        \
+    __asm__(".pushsection .text\n.p2align 2\n.type " #entry ", %function\n" #entry ":\n"           \
+            "hint 34\nstr xzr, [x8]\nb " #entry "_body\n.popsection");
+#endif
+
+/* A record does not tell its scope, so each group of scopes has a callback of its own. */
+typedef struct torch_hook {
+    uint64_t operators, annotations;
+    bool is_on;
+} torch_hook;
+
+torch_hook hl_add_torch_hook(torch_start_callback *start_operator,
+                             torch_start_callback *start_annotation, torch_end_callback *end);
+void hl_remove_torch_hook(torch_hook *hook);
+
+#endif

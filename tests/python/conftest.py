@@ -1,0 +1,44 @@
+import contextlib
+import os
+import signal
+import subprocess
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support import environment  # noqa: E402
+
+
+@pytest.fixture(autouse=True)
+def _clean_slate(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("COLUMNS", "NO_COLOR", "HOTLAP_DIR", "HOTLAP_RECORDING", "PYTHONPATH"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def launch():
+    """Starts a command in a process group of its own, which is killed when the test ends."""
+    started = []
+
+    def start(*command, env=None, **options):
+        for stream in ("stdin", "stdout", "stderr"):
+            options.setdefault(stream, subprocess.PIPE)
+        process = subprocess.Popen(
+            [str(part) for part in command],
+            text=True,
+            start_new_session=True,
+            env=environment(**(env or {})),
+            **options,
+        )
+        started.append(process)
+        return process
+
+    yield start
+    for process in started:
+        if process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+        with process:
+            pass
