@@ -83,6 +83,12 @@ foreach(name IN LISTS boot_files)
 endforeach()
 list(TRANSFORM boot_files PREPEND python/boot/)
 
+# Parts with dependencies or targets of their own.
+file(GLOB parts CONFIGURE_DEPENDS cmake/parts/*.cmake)
+foreach(part IN LISTS parts)
+  include(${part})
+endforeach()
+
 if(SKBUILD)
   include(cmake/wheel.cmake)
 else()

@@ -29,11 +29,11 @@ endef
 
 # The program and the library, in build/bin and build/lib.
 all:
-	@scripts/need cc cmake
+	@scripts/need cc cmake zlib
 	$(call configure-and-build,$(BUILD),)
 
 build-tests:
-	@scripts/need cc c++ cmake cmocka git pkg-config
+	@scripts/need cc c++ cmake zlib cmocka git pkg-config
 	$(call configure-and-build,$(BUILD),-DHOTLAP_BUILD_TESTS=ON)
 
 demo: all
@@ -56,7 +56,7 @@ $(VENV)/has-%: requirements/%.txt $(VENV)/pyvenv.cfg
 	@touch $@
 
 $(BUILD)/wheel/built: $(PACKAGE_FILES) | $(VENV)/pyvenv.cfg
-	@scripts/need cc python
+	@scripts/need cc zlib python
 	@rm -rf $(@D)
 	CMAKE_ARGS='$(CMAKE_FLAGS)' $(VENV)/bin/python -m pip wheel --quiet --disable-pip-version-check \
 		--no-deps --wheel-dir $(@D) .
@@ -81,6 +81,9 @@ $(OLD_VENV)/has-old-torch: requirements/old-torch.txt $(OLD_VENV)/pyvenv.cfg
 
 TEST_ENVIRONMENT := $(VENV)/has-torch $(VENV)/has-test $(VENV)/has-hotlap
 
+# Parts with dependencies or targets of their own.
+include $(wildcard make/*.mk)
+
 # ---- Checks ----
 
 test: test-c test-python
@@ -98,7 +101,7 @@ test-old-torch: build-tests $(OLD_VENV)/has-old-torch $(OLD_VENV)/has-hotlap
 	$(call PYTEST,$(OLD_VENV)) -m 'hook and not slow'
 
 test-sanitized:
-	@scripts/need cc c++ cmake cmocka sanitizers
+	@scripts/need cc c++ cmake zlib cmocka sanitizers
 	$(call configure-and-build,$(BUILD)-sanitized,-DHOTLAP_BUILD_TESTS=ON -DHOTLAP_SANITIZE=address$(COMMA)undefined)
 	cd $(BUILD)-sanitized && ctest --output-on-failure
 COMMA := ,
