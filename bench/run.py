@@ -14,6 +14,7 @@ from pathlib import Path
 def run_one(name: str) -> bool:
     module = importlib.import_module(f"bench_{name}")
     all_met = True
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or torch.profiler logs each start and stop
     with tempfile.TemporaryDirectory() as directory:
         os.chdir(directory)
         for figure in module.measure():

@@ -39,7 +39,7 @@ HL_INLINE uint64_t hl_hash_bytes(const char *bytes, size_t length, uint64_t seed
         for (size_t at = 0; at < length; at++)
             head = head << 8 | (unsigned char)bytes[at];
     }
-    return hl_mix(hl_mix(head ^ HL_HASH_B, tail ^ state) ^ HL_HASH_C, HL_HASH_A);
+    return hl_mix(head ^ HL_HASH_B, tail ^ state);
 }
 
 /* Spreads a number over all 64 bits. Different numbers stay different, and only 0 gives 0. */

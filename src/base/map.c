@@ -10,20 +10,22 @@ enum {
 
 static hl_map_slot *slot_for(const hl_map *map, uint64_t key)
 {
-    size_t at = key & map->mask;
-    while (map->slots[at].key && map->slots[at].key != key)
-        at = (at + 1) & map->mask;
-    return &map->slots[at];
+    for (uint64_t offset = key;; offset += sizeof(hl_map_slot)) {
+        hl_map_slot *slot = hl_map_slot_at(map, offset);
+        if (!slot->key || slot->key == key)
+            return slot;
+    }
 }
 
 bool hl_map_reserve(hl_map *map)
 {
-    size_t capacity = map->slots ? map->mask + 1 : 0;
+    size_t capacity = map->slots ? map->last / sizeof(hl_map_slot) + 1 : 0;
     if ((map->count + 1) * SLOTS_PER_KEY <= capacity)
         return true;
 
     size_t larger_capacity = capacity ? capacity * 2 : FIRST_CAPACITY;
-    hl_map larger = {calloc(larger_capacity, sizeof(hl_map_slot)), larger_capacity - 1, map->count};
+    hl_map larger = {calloc(larger_capacity, sizeof(hl_map_slot)),
+                     (larger_capacity - 1) * sizeof(hl_map_slot), map->count};
     if (!larger.slots)
         return false;
     for (size_t at = 0; at < capacity; at++)
@@ -50,15 +52,16 @@ void hl_map_remove(hl_map *map, uint64_t key)
         return;
 
     /* Later keys of the same run move up, so that no lookup stops short at the hole. */
-    size_t hole = (size_t)(slot_for(map, key) - map->slots);
-    for (size_t at = (hole + 1) & map->mask; map->slots[at].key; at = (at + 1) & map->mask) {
-        size_t from_home = (at - map->slots[at].key) & map->mask;
-        if (from_home >= ((at - hole) & map->mask)) {
-            map->slots[hole] = map->slots[at];
+    uint64_t hole = (uint64_t)(slot_for(map, key) - map->slots) * sizeof(hl_map_slot);
+    for (uint64_t at = hole + sizeof(hl_map_slot); hl_map_slot_at(map, at)->key;
+         at += sizeof(hl_map_slot)) {
+        uint64_t home = hl_map_slot_at(map, at)->key & map->last;
+        if (((at - home) & map->last) >= at - hole) {
+            *hl_map_slot_at(map, hole) = *hl_map_slot_at(map, at);
             hole = at;
         }
     }
-    map->slots[hole] = (hl_map_slot){0, 0};
+    *hl_map_slot_at(map, hole) = (hl_map_slot){0, 0};
     map->count--;
 }
 

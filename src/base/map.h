@@ -12,15 +12,21 @@ typedef struct hl_map_slot {
 
 typedef struct hl_map {
     hl_map_slot *slots;
-    size_t mask;
+    size_t last; /* the last slot's offset in bytes, and so a mask for all the others' */
     size_t count;
 } hl_map;
+
+/* `offset` may be any number, and wraps around. A key is its own first offset. */
+HL_INLINE hl_map_slot *hl_map_slot_at(const hl_map *map, uint64_t offset)
+{
+    return (hl_map_slot *)((char *)map->slots + (offset & map->last));
+}
 
 /* For a map that has had hl_map_reserve() or hl_map_put() succeed. Zero when the key is absent. */
 HL_INLINE uint64_t hl_map_probe(const hl_map *map, uint64_t key)
 {
-    for (size_t at = key & map->mask;; at = (at + 1) & map->mask) {
-        const hl_map_slot *slot = &map->slots[at];
+    for (uint64_t offset = key;; offset += sizeof(hl_map_slot)) {
+        const hl_map_slot *slot = hl_map_slot_at(map, offset);
         if (HL_LIKELY(slot->key == key))
             return slot->value;
         if (!slot->key)

@@ -30,7 +30,7 @@ HL_INLINE void begin_operator(const torch_record *record)
 {
     const char *name = hl_torch.name(record);
     size_t length = strlen(name);
-    if (HL_UNLIKELY(!hl_begin_quickly(hl_name_of(name, length, HL_KIND_OP).hash, key_of(record))))
+    if (HL_UNLIKELY(!hl_begin_quickly(hl_name_of(name, length, HL_KIND_OP).hash, key_of(record), HL_CACHE_COLD)))
         begin_new_operator(name, length, key_of(record));
 }
 
@@ -49,7 +49,7 @@ TORCH_START_CALLBACK(on_annotation_start, begin_annotation)
 static void on_end(const torch_record *record, void *context)
 {
     (void)context;
-    hl_end(key_of(record));
+    hl_end(key_of(record), HL_CACHE_COLD);
 }
 
 /* ---- The check ---- */

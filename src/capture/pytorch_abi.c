@@ -27,8 +27,12 @@ torch_hook hl_add_torch_hook(torch_start_callback *start_operator,
 {
     torch_callback operators = {.start = start_operator, .end = end, .sampling_probability = 1};
     torch_callback annotations = {.start = start_annotation, .end = end, .sampling_probability = 1};
-    for (int scope = 0; scope < TORCH_SCOPE_COUNT; scope++)
-        (scope == TORCH_SCOPE_RECORD_FUNCTION ? &annotations : &operators)->scopes[scope] = true;
+    /* The other scopes are for mobile builds and the static runtime. Each one that is on costs
+     * time at every backward node, even if it never fires. */
+    operators.scopes[TORCH_SCOPE_OPERATOR] = true;
+    operators.scopes[TORCH_SCOPE_BACKWARD_NODE] = true;
+    operators.scopes[TORCH_SCOPE_TORCHSCRIPT_FUNCTION] = true;
+    annotations.scopes[TORCH_SCOPE_RECORD_FUNCTION] = true;
     return (torch_hook){hl_torch.add_callback(operators), hl_torch.add_callback(annotations), true};
 }
 

@@ -10,8 +10,11 @@ typedef void torch_start_callback(void);  /* as TORCH_START_CALLBACK defines the
 typedef void torch_end_callback(const torch_record *record, void *context);
 
 enum {
-    TORCH_SCOPE_COUNT = 10,
-    TORCH_SCOPE_RECORD_FUNCTION = 7
+    TORCH_SCOPE_OPERATOR = 0,
+    TORCH_SCOPE_BACKWARD_NODE = 1,
+    TORCH_SCOPE_TORCHSCRIPT_FUNCTION = 2,
+    TORCH_SCOPE_RECORD_FUNCTION = 7,
+    TORCH_SCOPE_COUNT = 10
 };
 
 /* at::RecordFunctionCallback, which is passed by value. */

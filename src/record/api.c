@@ -39,14 +39,13 @@ static __attribute__((noinline)) hotlap_span begin_site_slowly(hotlap_site *site
 hotlap_span hotlap_begin_site(hotlap_site *site)
 {
     /* A hash of zero matches no node. */
-    hotlap_span span = hl_begin_quickly(HL_LOAD(site->name_hash), HL_NEW_KEY);
+    hotlap_span span = hl_begin_quickly(HL_LOAD(site->name_hash), HL_NEW_KEY, HL_CACHE_WARM);
     return HL_LIKELY(span) ? span : begin_site_slowly(site);
 }
 
 void hotlap_end(hotlap_span span)
 {
-    if (HL_LIKELY(span))
-        hl_end(span);
+    hl_end(span, HL_CACHE_WARM);
 }
 
 /* ---- Steps and counters ---- */

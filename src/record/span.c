@@ -116,7 +116,7 @@ static bool take_from_other_stack(hl_session *session, uint64_t key, hl_loose_sp
                 continue;
             *out = (hl_loose_span){.start_ticks = frame->start_ticks, .node = frame->node};
             HL_STORE(frame->key, HL_FRAME_ENDED);
-            __atomic_fetch_or(&(*owner)->detour, HL_DETOUR_ENDED_ELSEWHERE, __ATOMIC_RELEASE);
+            hl_thread_set_detour(*owner, (*owner)->detour | HL_DETOUR_ENDED_ELSEWHERE);
             return true;
         }
     }
@@ -169,7 +169,7 @@ static void end_foreign(hl_thread *thread, uint64_t key, uint64_t now)
 
 void hl_end_slowly(uint64_t key)
 {
-    hl_thread *thread = key == HL_FRAME_ENDED ? NULL : hl_thread_ready();
+    hl_thread *thread = key && key != HL_FRAME_ENDED ? hl_thread_ready() : NULL;
     if (!thread)
         return;
     uint64_t now = hl_session_now(thread->session);

@@ -8,15 +8,36 @@
 /* For `key`: have the recorder make one up. */
 #define HL_NEW_KEY 0
 
+/* Between one operator and the next, PyTorch pushes our lines out of the cache, and ending a span
+ * would wait for three misses in a row: node, row, bucket. A cold source has them fetched while the
+ * span runs. For a warm one that would only be more instructions. */
+typedef enum hl_cache { HL_CACHE_WARM, HL_CACHE_COLD } hl_cache;
+
+HL_INLINE hl_hint *hl_hint_for(hl_thread *thread, hl_offset node)
+{
+    return &thread->hints[node / HL_BLOCK_ALIGN % HL_HINT_COUNT];
+}
+
+HL_INLINE void hl_prefetch_for(hl_thread *thread, hl_offset node)
+{
+    const char *base = thread->stack.base;
+    const hl_hint *hint = hl_hint_for(thread, node);
+    __builtin_prefetch(base + node);
+    __builtin_prefetch(base + hint->row);
+    /* This span's duration will be near the last one's, on either side. */
+    for (int line = -1; line <= 1; line++)
+        __builtin_prefetch(base + hint->bucket + line * HL_BLOCK_ALIGN);
+}
+
 /* The span's key, or zero if it is not recorded. */
 uint64_t hl_begin_slowly(const char *text, size_t length, hl_kind kind, uint64_t key);
 void hl_end_slowly(uint64_t key);
 
 /* The usual beginning. Zero when the caller must go on to hl_begin_slowly(). */
-HL_INLINE uint64_t hl_begin_quickly(uint64_t name_hash, uint64_t key)
+HL_INLINE uint64_t hl_begin_quickly(uint64_t name_hash, uint64_t key, hl_cache cache)
 {
     hl_thread *thread = hl_this_thread;
-    if (HL_UNLIKELY(HL_LOAD(thread->detour) || hl_stack_is_full(&thread->stack)))
+    if (HL_UNLIKELY((uintptr_t)thread->stack.top >= (uintptr_t)HL_LOAD(thread->begin_limit)))
         return 0;
     hl_offset node = hl_stack_known_child(&thread->stack, name_hash);
     if (HL_UNLIKELY(!node))
@@ -24,41 +45,50 @@ HL_INLINE uint64_t hl_begin_quickly(uint64_t name_hash, uint64_t key)
     if (key == HL_NEW_KEY)
         key = hl_thread_new_key(thread);
     hl_stack_push(&thread->stack, node, key, hl_cpu_counter());
+    if (cache == HL_CACHE_COLD)
+        hl_prefetch_for(thread, node);
+    if (!key)
+        __builtin_unreachable();
     return key;
 }
 
 HL_INLINE uint64_t hl_begin(const char *text, size_t length, hl_kind kind, uint64_t key)
 {
-    uint64_t begun = hl_begin_quickly(hl_name_of(text, length, kind).hash, key);
+    uint64_t begun = hl_begin_quickly(hl_name_of(text, length, kind).hash, key, HL_CACHE_WARM);
     return HL_LIKELY(begun) ? begun : hl_begin_slowly(text, length, kind, key);
 }
 
-/* `key` must not be zero. */
-HL_INLINE void hl_end(uint64_t key)
+/* Zero is accepted. The steps are in the order that needs the fewest registers. */
+HL_INLINE void hl_end(uint64_t key, hl_cache cache)
 {
     hl_thread *thread = hl_this_thread;
-    hl_stack *stack = &thread->stack;
-    if (HL_UNLIKELY(HL_LOAD(thread->detour) || HL_LOAD(stack->top->key) != key)) {
+    hl_frame *frame = thread->stack.top;
+    if (HL_UNLIKELY(HL_LOAD(frame->key) != key || thread->chunk->used >= HL_LOAD(thread->word_limit))) {
         hl_end_slowly(key);
         return;
     }
 
     uint64_t now = hl_cpu_counter();
-    hl_frame *frame = stack->top;
     uint64_t ticks = now - frame->start_ticks;
-    uint64_t *bucket = hl_stack_bucket(stack, ticks);
-    if (HL_UNLIKELY(!bucket || !hl_fits_one_word(thread, ticks, now))) {
-        hl_end_slowly(key);
+    char *base = thread->stack.base;
+    const hl_node_block *node = hl_block_at(base, frame->node);
+    uint64_t *bucket = NULL;
+    if (HL_LIKELY(hl_fits_one_word(thread, ticks, now)))
+        bucket = hl_bucket_in(base, hl_block_at(base, node->row), hl_bucket_of_short(ticks));
+    if (HL_UNLIKELY(!bucket)) {
+        hl_end_slowly(HL_LOAD(frame->key));
         return;
     }
 
-    char *base = stack->base;
-    bool absorbs_child = hl_frame_absorbs_child(base, frame);
-    hl_offset node = frame->node;
-    hl_frame_charge(base, frame, ticks);
+    hl_thread_log_word(thread, frame->node, ticks, now);
     ++*bucket;
-    hl_thread_log_word(thread, node, ticks, now);
-    hl_stack_pop(stack);
+    if (cache == HL_CACHE_COLD)
+        *hl_hint_for(thread, frame->node) =
+            (hl_hint){node->row, (hl_offset)((char *)bucket - base)};
+    hl_frame_charge(base, frame, ticks);
+    bool absorbs_child = hl_frame_absorbs_child(base, frame);
+    thread->stack.top = frame;
+    hl_stack_pop(&thread->stack);
     if (HL_UNLIKELY(absorbs_child))
         hl_frame_absorb_child(base, frame);
 }

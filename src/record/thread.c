@@ -10,11 +10,19 @@
 
 _Static_assert(HL_MAX_LANES == 1 << (HL_KEY_GENERATION_SHIFT - HL_KEY_LANE_SHIFT), "key layout");
 
-static hl_thread no_lane = {.detour = HL_DETOUR_NO_LANE};
+static hl_frame no_frame = {.key = (uintptr_t)&no_frame};
+static hl_thread no_lane = {.stack.top = &no_frame, .detour = HL_DETOUR_NO_LANE};
 __thread hl_thread *hl_this_thread __attribute__((tls_model("initial-exec"))) = &no_lane;
 
 /* Its destructor tells us when a thread ends. */
 static pthread_key_t exit_key;
+
+void hl_thread_set_detour(hl_thread *thread, uint32_t detour)
+{
+    HL_STORE(thread->detour, detour);
+    HL_STORE(thread->begin_limit, detour ? NULL : thread->stack.deepest);
+    HL_STORE(thread->word_limit, detour ? 0 : HL_CHUNK_WORDS);
+}
 
 /* ---- The timeline ---- */
 
@@ -72,7 +80,7 @@ void hl_thread_log(hl_thread *thread, hl_event_type type, uint32_t subject, uint
 void hl_thread_log_span(hl_thread *thread, hl_offset node, uint64_t start, uint64_t end)
 {
     end = HL_MAX(start, end);
-    if (hl_fits_one_word(thread, end - start, end)) {
+    if (hl_fits_one_word(thread, end - start, end) && thread->chunk->used < HL_CHUNK_WORDS) {
         hl_thread_log_word(thread, node, end - start, end);
         return;
     }
@@ -113,7 +121,7 @@ hl_loose_span *hl_thread_loosen(hl_thread *thread, hl_frame *frame, uint64_t bus
 /* As in PyTorch, such a span is no part of the tree: its children's time passes to its parent. */
 static void drop_spans_ended_elsewhere(hl_thread *thread)
 {
-    __atomic_fetch_and(&thread->detour, ~(uint32_t)HL_DETOUR_ENDED_ELSEWHERE, __ATOMIC_RELAXED);
+    hl_thread_set_detour(thread, thread->detour & ~(uint32_t)HL_DETOUR_ENDED_ELSEWHERE);
     for (hl_frame *frame; (frame = hl_stack_find(&thread->stack, HL_FRAME_ENDED));)
         hl_stack_withdraw(&thread->stack, &thread->session->store.tally, frame, frame->child_ticks);
 }
@@ -150,7 +158,6 @@ static hl_thread *add_lane(hl_session *session)
     if (!thread)
         return NULL;
     *thread = (hl_thread){
-        .detour = session->store.uses_cpu_counter ? 0 : HL_DETOUR_SLOW_CLOCK,
         .last_key = 1 | session->lanes.count << HL_KEY_LANE_SHIFT |
                     (uint64_t)(uint16_t)session->generation << HL_KEY_GENERATION_SHIFT,
         .session = session,
@@ -162,6 +169,7 @@ static hl_thread *add_lane(hl_session *session)
         return NULL;
     }
     *entry = thread;
+    hl_thread_set_detour(thread, session->store.uses_cpu_counter ? 0 : HL_DETOUR_SLOW_CLOCK);
     return thread;
 }
 
@@ -243,7 +251,7 @@ bool hl_threads_init(void)
 void hl_threads_dismiss(hl_session *session)
 {
     HL_EACH (thread, session->lanes)
-        __atomic_fetch_or(&(*thread)->detour, HL_DETOUR_SESSION_OVER, __ATOMIC_RELAXED);
+        hl_thread_set_detour(*thread, HL_DETOUR_SESSION_OVER);
     if (hl_this_thread->session == session)
         leave_lane(hl_this_thread);
 }

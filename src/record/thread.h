@@ -27,17 +27,31 @@ enum {
  * span path. */
 #define HL_KEY_RESUMED UINT64_C(2)
 
+/* What a node's latest span wrote to. Nodes share these freely, since they are only for prefetch. */
+typedef struct hl_hint {
+    hl_offset row, bucket;
+} hl_hint;
+
+#define HL_HINT_COUNT 512
+
 /* What the span path reads comes first. */
 struct hl_thread {
-    uint32_t detour;
+    /* The span path must check for a full stack and a full chunk anyway, so lowering these two
+     * sends it on a detour at no further cost. */
+    hl_frame *begin_limit;
+    uint64_t word_limit;
+
     uint64_t last_key;
     uint64_t last_end_ticks; /* what the next timeline word counts from */
     hl_chunk_block *chunk;
     hl_stack stack;
 
+    uint32_t detour;
     hl_session *session;
     hl_lane_block *lane;
     hl_thread *next_free;
+
+    hl_hint hints[HL_HINT_COUNT];
 };
 
 /* Never NULL: a thread with no lane points to a stand-in that asks for a detour. */
@@ -60,20 +74,22 @@ void hl_thread_log_span(hl_thread *thread, hl_offset node, uint64_t start, uint6
 
 HL_INLINE bool hl_fits_one_word(const hl_thread *thread, uint64_t ticks, uint64_t end)
 {
-    return ((ticks | (end - thread->last_end_ticks)) >> HL_WORD_TICKS_BITS) == 0 &&
-           thread->chunk->used < HL_CHUNK_WORDS;
+    return (ticks | (end - thread->last_end_ticks)) < (uint64_t)1 << HL_WORD_TICKS_BITS;
 }
 
 HL_INLINE void hl_thread_log_word(hl_thread *thread, hl_offset node, uint64_t ticks, uint64_t end)
 {
     hl_chunk_block *chunk = thread->chunk;
     uint64_t used = chunk->used;
-    chunk->words[used] = hl_span_word(node, ticks, end - thread->last_end_ticks);
+    uint64_t since_previous = end - thread->last_end_ticks;
     thread->last_end_ticks = end;
+    chunk->words[used] = hl_span_word(node, ticks, since_previous);
     HL_PUBLISH(chunk->used, used + 1);
 }
 
 /* ---- With the lock held ---- */
+
+void hl_thread_set_detour(hl_thread *thread, uint32_t detour);
 
 /* Moves an open span to the loose table. `busy_ticks` is as for hl_stack_withdraw().
  * NULL, and counted as lost, when the table is full. */

@@ -12,6 +12,24 @@ HL_INLINE unsigned hl_bucket_of(uint64_t ticks)
     return (shift << HL_BUCKET_BITS) + (unsigned)(ticks >> shift);
 }
 
+/* The same for fewer than 2^24 ticks. On x86-64 it takes half the instructions: a float is such a
+ * bucket number, followed by more digits. */
+HL_INLINE unsigned hl_bucket_of_short(uint64_t ticks)
+{
+#if defined(__x86_64__)
+    enum { FRACTION_BITS = 23, EXPONENT_BIAS = 127 };
+    if (HL_UNLIKELY(ticks < 1u << HL_BUCKET_BITS))
+        return (unsigned)ticks;
+    float number = (float)(int32_t)ticks;
+    uint32_t bits;
+    memcpy(&bits, &number, sizeof bits);
+    return (bits >> (FRACTION_BITS - HL_BUCKET_BITS)) -
+           ((EXPONENT_BIAS + HL_BUCKET_BITS - 1) << HL_BUCKET_BITS);
+#else
+    return hl_bucket_of(ticks);
+#endif
+}
+
 uint64_t hl_bucket_middle(unsigned bucket);
 
 /* Where `row` counts this bucket, or NULL if it has no page for it yet. */

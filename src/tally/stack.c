@@ -8,6 +8,7 @@ bool hl_stack_init(hl_stack *stack, hl_tally *tally, hl_frame *frames)
         .base = tally->base,
         .bottom = frames,
     };
+    frames->key = (uintptr_t)frames; /* which no span has */
     return hl_tree_init(&stack->tree, tally);
 }
 

@@ -46,8 +46,8 @@ HL_INLINE void hl_stack_push(hl_stack *stack, hl_offset node, uint64_t key, uint
     hl_frame *frame = ++stack->top;
     frame->start_ticks = now;
     frame->child_ticks = 0;
-    frame->node = node;
-    frame->only_child = 0;
+    uint64_t node_and_no_child = node;
+    memcpy((char *)frame + offsetof(hl_frame, node), &node_and_no_child, sizeof node_and_no_child);
     /* Last, so that a kill never leaves a key beside another span's node. */
     HL_PUBLISH(frame->key, key);
 }

@@ -68,7 +68,7 @@ typedef struct hl_tree {
 
 HL_INLINE uint64_t hl_child_key(hl_offset parent, uint64_t name_hash)
 {
-    return name_hash + parent / HL_BLOCK_ALIGN;
+    return name_hash + parent;
 }
 
 /* `base` is zeroed memory that starts with a file header. False when there is no room. */
