@@ -24,8 +24,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 add_compile_definitions(_GNU_SOURCE)
-add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wstrict-prototypes -Wmissing-prototypes
-                    -Wvla -ffunction-sections -fdata-sections)
+add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wvla -ffunction-sections -fdata-sections
+                    "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>")
 add_link_options(LINKER:--gc-sections LINKER:--as-needed)
 if(HOTLAP_WARNINGS_AS_ERRORS)
   add_compile_options(-Werror)

@@ -10,11 +10,10 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 
+import hotlap
 import tiny_ops
 import torch
 from harness import BUILD, ROOT, Figure, interleave, median_difference, median_ratio
-
-import hotlap
 
 sys.path.append(str(ROOT / "examples"))
 import train_resnet
@@ -99,7 +98,9 @@ def cost_per_span() -> Iterator[Figure]:
         (torch_profiler, "torch.profiler's", 0.4, 60),
     ):
         times = compare(step, {"hotlap": hooked, "peer": peer}, 10, rounds, spans)
-        ours, theirs = (median_difference(times[n], times["bare"]) / spans for n in ("hotlap", "peer"))
+        ours, theirs = (
+            median_difference(times[n], times["bare"]) / spans for n in ("hotlap", "peer")
+        )
         yield Figure(
             f"Cost per span on tiny ops, over {name}",
             ours / theirs,

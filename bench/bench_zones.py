@@ -5,9 +5,8 @@ import subprocess
 import timeit
 from collections.abc import Iterator
 
-from harness import BUILD, Figure, interleave, median_ratio
-
 import hotlap
+from harness import BUILD, Figure, interleave, median_ratio
 
 
 def c_zone(threads: int, name: str) -> Figure:

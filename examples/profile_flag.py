@@ -5,9 +5,8 @@ python examples/profile_flag.py --profile
 
 import argparse
 
-import torch
-
 import hotlap
+import torch
 
 
 def main() -> None:

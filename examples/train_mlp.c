@@ -8,7 +8,12 @@
 #include <math.h>
 #include <stdio.h>
 
-enum { INPUTS = 8, HIDDEN = 128, BATCH = 256, STEPS = 2000 };
+enum {
+    INPUTS = 8,
+    HIDDEN = 128,
+    BATCH = 256,
+    STEPS = 2000
+};
 
 static float points[BATCH][INPUTS], labels[BATCH];
 static float hidden[BATCH][HIDDEN], errors[BATCH];

@@ -30,7 +30,8 @@ HL_INLINE void begin_operator(const torch_record *record)
 {
     const char *name = hl_torch.name(record);
     size_t length = strlen(name);
-    if (HL_UNLIKELY(!hl_begin_quickly(hl_name_of(name, length, HL_KIND_OP).hash, key_of(record), HL_CACHE_COLD)))
+    if (HL_UNLIKELY(!hl_begin_quickly(hl_name_of(name, length, HL_KIND_OP).hash, key_of(record),
+                                      HL_CACHE_COLD)))
         begin_new_operator(name, length, key_of(record));
 }
 

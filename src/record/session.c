@@ -16,6 +16,7 @@ static struct {
     int holder_errno, holder_cancel_state;
 
     hl_session *session;
+    pid_t pid; /* that the session belongs to */
     uint32_t generation, fork_count;
 
     /* The timeline file of the recording that this process is part of, or NULL. Its own file is
@@ -93,6 +94,7 @@ static hotlap_status begin_session(hl_ring *ring, const hl_origin *origin, uint3
     for (hl_source source = 0; source < HL_SOURCE_COUNT; source++)
         copy_source(session, source);
     recorder.session = session;
+    recorder.pid = getpid();
     update_active();
     return HOTLAP_OK;
 }
@@ -269,7 +271,8 @@ __attribute__((constructor)) static void on_load(void)
 /* Nothing is torn down: other threads and later destructors may still record. */
 __attribute__((destructor)) static void on_process_exit(void)
 {
-    if (holds_lock)
+    /* A child made without fork() ran none of our handlers, and lacks the mappings. */
+    if (holds_lock || recorder.pid != getpid())
         return;
     hl_lock();
     if (recorder.session)

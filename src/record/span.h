@@ -11,7 +11,10 @@
 /* Between one operator and the next, PyTorch pushes our lines out of the cache, and ending a span
  * would wait for three misses in a row: node, row, bucket. A cold source has them fetched while the
  * span runs. For a warm one that would only be more instructions. */
-typedef enum hl_cache { HL_CACHE_WARM, HL_CACHE_COLD } hl_cache;
+typedef enum hl_cache {
+    HL_CACHE_WARM,
+    HL_CACHE_COLD
+} hl_cache;
 
 HL_INLINE hl_hint *hl_hint_for(hl_thread *thread, hl_offset node)
 {
@@ -63,7 +66,8 @@ HL_INLINE void hl_end(uint64_t key, hl_cache cache)
 {
     hl_thread *thread = hl_this_thread;
     hl_frame *frame = thread->stack.top;
-    if (HL_UNLIKELY(HL_LOAD(frame->key) != key || thread->chunk->used >= HL_LOAD(thread->word_limit))) {
+    if (HL_UNLIKELY(HL_LOAD(frame->key) != key ||
+                    thread->chunk->used >= HL_LOAD(thread->word_limit))) {
         hl_end_slowly(key);
         return;
     }

@@ -27,7 +27,8 @@ enum {
  * span path. */
 #define HL_KEY_RESUMED UINT64_C(2)
 
-/* What a node's latest span wrote to. Nodes share these freely, since they are only for prefetch. */
+/* What a node's latest span wrote to. Nodes share these freely, since they are only for prefetch.
+ */
 typedef struct hl_hint {
     hl_offset row, bucket;
 } hl_hint;

@@ -17,7 +17,10 @@ HL_INLINE unsigned hl_bucket_of(uint64_t ticks)
 HL_INLINE unsigned hl_bucket_of_short(uint64_t ticks)
 {
 #if defined(__x86_64__)
-    enum { FRACTION_BITS = 23, EXPONENT_BIAS = 127 };
+    enum {
+        FRACTION_BITS = 23,
+        EXPONENT_BIAS = 127
+    };
     if (HL_UNLIKELY(ticks < 1u << HL_BUCKET_BITS))
         return (unsigned)ticks;
     float number = (float)(int32_t)ticks;

@@ -12,7 +12,9 @@
 static void map_agrees_with_an_array(void **state)
 {
     (void)state;
-    enum { KEYS = 300 };
+    enum {
+        KEYS = 300
+    };
     uint64_t seed = 1, expected[KEYS] = {0};
     hl_map map = {0};
     for (int round = 0; round < 100000; round++) {

@@ -1,4 +1,5 @@
-/* The reader trusts no byte. Under the sanitizers, these also show that it reads none out of bounds. */
+/* The reader trusts no byte. Under the sanitizers, these also show that it reads none out of
+ * bounds. */
 #include "support.h"
 
 #include "read/load.h"
@@ -118,9 +119,9 @@ static void mutate(hl_buffer *image, uint64_t *seed)
         line = random_below(seed, image->size / HL_BLOCK_ALIGN) * HL_BLOCK_ALIGN;
     while (memcmp(image->bytes + line, blank, sizeof blank) == 0);
 
-    const uint32_t values[] = {0, UINT32_MAX, (uint32_t)random_below(seed, 20),
-                               (uint32_t)random_below(seed, UINT32_MAX),
-                               (uint32_t)random_below(seed, image->size) / HL_BLOCK_ALIGN * HL_BLOCK_ALIGN};
+    const uint32_t values[] = {
+        0, UINT32_MAX, (uint32_t)random_below(seed, 20), (uint32_t)random_below(seed, UINT32_MAX),
+        (uint32_t)random_below(seed, image->size) / HL_BLOCK_ALIGN * HL_BLOCK_ALIGN};
     memcpy(image->bytes + line + 4 * random_below(seed, HL_BLOCK_ALIGN / 4),
            &values[random_below(seed, HL_COUNT(values))], sizeof *values);
 }

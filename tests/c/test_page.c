@@ -12,9 +12,15 @@ static void units_keep_three_digits(void **state)
         uint64_t ns;
         const char *text;
     } durations[] = {
-        {0, "0 ns"},           {999, "999 ns"},        {1000, "1.00 us"},
-        {9996, "10.0 us"},     {999499, "999 us"},     {999500, "1.00 ms"},
-        {61 * HL_NS_PER_S, "61.0 s"}, {1200 * HL_NS_PER_S, "20.0 min"}, {86400 * HL_NS_PER_S, "24.0 h"},
+        {0, "0 ns"},
+        {999, "999 ns"},
+        {1000, "1.00 us"},
+        {9996, "10.0 us"},
+        {999499, "999 us"},
+        {999500, "1.00 ms"},
+        {61 * HL_NS_PER_S, "61.0 s"},
+        {1200 * HL_NS_PER_S, "20.0 min"},
+        {86400 * HL_NS_PER_S, "24.0 h"},
     };
     for (size_t at = 0; at < HL_COUNT(durations); at++)
         assert_string_equal(hl_duration_cell(durations[at].ns).text, durations[at].text);

@@ -79,10 +79,12 @@ static void check_times(void)
 
     loaded_report loaded;
     stop_and_load(recording, "run", &loaded);
-    const hl_op *outer = op_named(&loaded.report, "outer"), *inner = op_named(&loaded.report, __func__);
+    const hl_op *outer = op_named(&loaded.report, "outer"),
+                *inner = op_named(&loaded.report, __func__);
     assert_in_range(inner->cpu_total_ns, inner_ns - inner_ns / 1000, outer_ns);
     assert_in_range(outer->cpu_total_ns, inner->cpu_total_ns, outer_ns + outer_ns / 1000);
-    assert_in_range(outer->self_cpu_ns + inner->cpu_total_ns, outer->cpu_total_ns - 2, outer->cpu_total_ns + 2);
+    assert_in_range(outer->self_cpu_ns + inner->cpu_total_ns, outer->cpu_total_ns - 2,
+                    outer->cpu_total_ns + 2);
     assert_int_equal(loaded.report.explained_ns, outer->cpu_total_ns);
     assert_int_equal(loaded.report.lost.count, 0);
     free_report(&loaded);
@@ -148,7 +150,9 @@ static void unbalanced_spans_are_counted_as_lost(void **state)
 static void deep_recursion_stays_within_the_cap(void **state)
 {
     (void)state;
-    enum { DEPTH = 100000 };
+    enum {
+        DEPTH = 100000
+    };
     static hotlap_span open[DEPTH];
     hotlap_recording *recording = start("run");
     for (size_t depth = 0; depth < DEPTH; depth++)
@@ -159,7 +163,8 @@ static void deep_recursion_stays_within_the_cap(void **state)
 
     loaded_report loaded;
     stop_and_load(recording, "run", &loaded);
-    assert_int_equal(count_of(&loaded.report, "odd") + count_of(&loaded.report, "even"), HL_MAX_DEPTH);
+    assert_int_equal(count_of(&loaded.report, "odd") + count_of(&loaded.report, "even"),
+                     HL_MAX_DEPTH);
     assert_int_equal(count_of(&loaded.report, "afterwards"), 1);
     assert_int_equal(lost_of(&loaded.report, "too_deep"), DEPTH - HL_MAX_DEPTH);
     assert_int_equal(loaded.report.lost.count, 1);
@@ -169,7 +174,9 @@ static void deep_recursion_stays_within_the_cap(void **state)
 static void a_million_names_stay_within_the_cap(void **state)
 {
     (void)state;
-    enum { NAMES = 1000000 };
+    enum {
+        NAMES = 1000000
+    };
     hotlap_recording *recording = start_with_timeline("run", HOTLAP_NO_TIMELINE);
     for (int number = 0; number < NAMES; number++) {
         char name[32];
@@ -359,7 +366,8 @@ static void overlapping_recordings_each_get_their_part(void **state)
     assert_int_equal(count_of(&loaded.report, "work"), 11);
     assert_int_equal(loaded.report.steps->count, 2);
     const hl_counter *loss = &loaded.report.counters.items[0];
-    assert_true(loss->count == 4 && loss->last == 2 && loss->min == 2 && loss->max == 9 && loss->mean == 5);
+    assert_true(loss->count == 4 && loss->last == 2 && loss->min == 2 && loss->max == 9 &&
+                loss->mean == 5);
     free_report(&loaded);
 
     spans("work", 100);

@@ -64,7 +64,10 @@ static void finish(test_lane *lane, hl_view *earlier, hl_rate rate, loaded_repor
 
 /* ---- Against a plain statement of the rules ---- */
 
-enum { SPANS = 200, NAMES = 3 };
+enum {
+    SPANS = 200,
+    NAMES = 3
+};
 
 static const char *const names[NAMES] = {"a", "b", "c"};
 

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -95,6 +96,17 @@ static int workers(char **arguments)
     return 0;
 }
 
+static int bare_fork(char **arguments)
+{
+    (void)arguments;
+    spans("parent", 1);
+    long child = syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
+    if (child == 0)
+        exit(0);
+    int status;
+    return waitpid((pid_t)child, &status, 0) != child || status != 0;
+}
+
 static int replace_self(char **arguments)
 {
     spans("before exec", 1);
@@ -120,7 +132,8 @@ static void *count_for_ever(void *place)
 static int until_killed(char **arguments)
 {
     int fd = open(arguments[0], O_RDWR);
-    uint64_t *finished = fd < 0 ? MAP_FAILED : mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    uint64_t *finished =
+        fd < 0 ? MAP_FAILED : mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (finished == MAP_FAILED)
         return 1;
     pthread_t thread;
@@ -157,9 +170,9 @@ int main(int argc, char **argv)
         const char *name;
         int (*run)(char **arguments);
     } scenarios[] = {
-        {"names", names},     {"many", many},         {"table", table},
-        {"serve", serve},     {"workers", workers},   {"exec", replace_self},
-        {"signals", signals}, {"until-killed", until_killed},
+        {"names", names},       {"bare-fork", bare_fork}, {"many", many},
+        {"table", table},       {"serve", serve},         {"workers", workers},
+        {"exec", replace_self}, {"signals", signals},     {"until-killed", until_killed},
     };
     for (size_t at = 0; argc > 1 && at < sizeof scenarios / sizeof *scenarios; at++)
         if (strcmp(argv[1], scenarios[at].name) == 0)
