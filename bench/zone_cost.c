@@ -37,7 +37,7 @@ static double time_each(void (*loop)(void))
     pthread_barrier_wait(&together);
     uint64_t start = hl_monotonic_ns();
     loop();
-    return (double)(hl_monotonic_ns() - start) / ITERATIONS;
+    return (double)(hl_monotonic_ns() - start) / (double)ITERATIONS;
 }
 
 static void *run_rounds(void *unused)

@@ -8,12 +8,10 @@
 #include <math.h>
 #include <stdio.h>
 
-enum {
-    INPUTS = 8,
-    HIDDEN = 128,
-    BATCH = 256,
-    STEPS = 2000
-};
+#define INPUTS 8
+#define HIDDEN 128
+#define BATCH 256
+#define STEPS 2000
 
 static float points[BATCH][INPUTS], labels[BATCH];
 static float hidden[BATCH][HIDDEN], errors[BATCH];

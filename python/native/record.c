@@ -211,10 +211,8 @@ PyMODINIT_FUNC PyInit__record(void)
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "hotlap._record",
                                      .m_size = -1, .m_methods = functions};
     PyObject *module = find_library() ? PyModule_Create(&definition) : NULL;
-    PyObject *zone = module ? PyType_FromSpec(&hl_zone_spec) : NULL;
-    if (!zone || PyModule_AddObjectRef(module, "zone", zone) != 0 ||
-        PyModule_AddStringConstant(module, "__version__", HOTLAP_VERSION) != 0)
+    if (module && (!hl_add_zone(module) ||
+                   PyModule_AddStringConstant(module, "__version__", HOTLAP_VERSION) != 0))
         Py_CLEAR(module);
-    Py_XDECREF(zone);
     return module;
 }

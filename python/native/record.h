@@ -15,7 +15,8 @@ static inline bool hl_is_recording(void)
 /* A str as UTF-8, which lasts as long as `*owner`, a new reference. NULL with an exception set. */
 const char *hl_name_bytes(PyObject *name, Py_ssize_t *length, PyObject **owner);
 
-extern PyType_Spec hl_zone_spec;
+/* False with an exception set. */
+bool hl_add_zone(PyObject *module);
 
 /* ---- tasks.c. None of these raises. ---- */
 

@@ -1,4 +1,6 @@
-/* hotlap.zone: a context manager in C, since one in Python would cost more than the span. */
+/* hotlap.zone: a context manager in C, since one in Python would cost more than the span.
+ * The name is a function and not the class, because a function is cheaper to call, and because
+ * torch.compile in PyTorch 2.1 fails on a `with` of a class that is written in C. */
 #include "record.h"
 
 /* One `with` block that is under way. */
@@ -19,6 +21,8 @@ typedef struct zone_object {
     zone_entry first;
 } zone_object;
 
+static PyObject *zone_type, *zone_function;
+
 static PyObject *decorate(PyObject *name, PyObject *function)
 {
     PyObject *module = PyImport_ImportModule("hotlap._decorate");
@@ -27,14 +31,14 @@ static PyObject *decorate(PyObject *name, PyObject *function)
     return wrapped;
 }
 
-static PyObject *zone_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
+static PyObject *zone_new(PyObject *module, PyObject *const *arguments, Py_ssize_t count,
+                          PyObject *keywords)
 {
-    static char *parameters[] = {"name", NULL};
-    PyObject *name;
-    if (!keywords && Py_SIZE(arguments) == 1)
-        name = PyTuple_GetItem(arguments, 0);
-    else if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O:zone", parameters, &name))
-        return NULL;
+    (void)module;
+    if (count + (keywords ? PyTuple_Size(keywords) : 0) != 1 ||
+        (!count && PyUnicode_CompareWithASCIIString(PyTuple_GetItem(keywords, 0), "name") != 0))
+        return PyErr_Format(PyExc_TypeError, "zone() takes one argument, the name");
+    PyObject *name = arguments[0];
     if (!PyUnicode_CheckExact(name) && !PyUnicode_Check(name) && PyCallable_Check(name))
         return decorate(Py_None, name);
 
@@ -43,7 +47,7 @@ static PyObject *zone_new(PyTypeObject *type, PyObject *arguments, PyObject *key
     const char *bytes = hl_name_bytes(name, &length, &bytes_owner);
     if (!bytes)
         return NULL;
-    zone_object *zone = PyObject_New(zone_object, type);
+    zone_object *zone = PyObject_New(zone_object, (PyTypeObject *)zone_type);
     if (!zone) {
         Py_DECREF(bytes_owner);
         return NULL;
@@ -161,7 +165,7 @@ static PyObject *zone_repr(PyObject *self)
 static PyObject *zone_reduce(PyObject *self, PyObject *unused)
 {
     (void)unused;
-    return Py_BuildValue("O(O)", Py_TYPE(self), ((zone_object *)self)->name);
+    return Py_BuildValue("O(O)", zone_function, ((zone_object *)self)->name);
 }
 
 static PyMethodDef methods[] = {
@@ -172,9 +176,6 @@ static PyMethodDef methods[] = {
 };
 
 static PyType_Slot slots[] = {
-    {Py_tp_doc, "zone(name)\n--\n\n"
-                "A named span: a context manager, or a decorator for any kind of function."},
-    {Py_tp_new, zone_new},
     {Py_tp_dealloc, zone_free},
     {Py_tp_call, zone_call},
     {Py_tp_repr, zone_repr},
@@ -182,9 +183,22 @@ static PyType_Slot slots[] = {
     {0},
 };
 
-PyType_Spec hl_zone_spec = {
-    .name = "hotlap.zone",
-    .basicsize = sizeof(zone_object),
-    .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE,
-    .slots = slots,
-};
+bool hl_add_zone(PyObject *module)
+{
+    static PyType_Spec type = {
+        .name = "hotlap._record.Zone",
+        .basicsize = sizeof(zone_object),
+        .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+        .slots = slots,
+    };
+    static PyMethodDef functions[] = {
+        {"zone", (PyCFunction)(void (*)(void))zone_new, METH_FASTCALL | METH_KEYWORDS,
+         "zone(name)\n--\n\nA named span: a context manager, or a decorator for any kind of "
+         "function."},
+        {0},
+    };
+    return (zone_type = PyType_FromSpec(&type)) &&
+           PyModule_AddObjectRef(module, "Zone", zone_type) == 0 &&
+           PyModule_AddFunctions(module, functions) == 0 &&
+           (zone_function = PyObject_GetAttrString(module, "zone"));
+}

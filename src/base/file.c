@@ -184,8 +184,9 @@ void hl_remove_directory(const char *path)
     DIR *directory = opendir(path);
     if (!directory)
         return;
-    for (const struct dirent *entry; (entry = readdir(directory));)
-        unlinkat(dirfd(directory), entry->d_name, 0);
+    int fd = dirfd(directory);
+    for (const struct dirent *entry; fd >= 0 && (entry = readdir(directory));)
+        unlinkat(fd, entry->d_name, 0);
     closedir(directory);
     rmdir(path);
 }

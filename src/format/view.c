@@ -94,47 +94,34 @@ static bool node_is_sound(const hl_view *view, const hl_node_block *node)
     return row && row->name && (!node->parent || hl_view_at(view, node->parent, HL_BLOCK_NODE));
 }
 
+#define AS(type) ((const hl_##type##_block *)block)
+
 /* Only earlier blocks have a type yet, so a reference that passes cannot make a loop. */
 static bool block_is_sound(const hl_view *view, const hl_block *block)
 {
-    const union {
-        const hl_block *any;
-        const hl_text_block *text;
-        const hl_name_block *name;
-        const hl_row_block *row;
-        const hl_node_block *node;
-        const hl_counter_block *counter;
-        const hl_process_block *process;
-        const hl_source_block *source;
-        const hl_chunk_block *chunk;
-        const hl_sighting_block *sighting;
-        const hl_fold_block *fold;
-        const hl_ring_block *ring;
-    } as = {block};
-
     switch (block->type) {
     case HL_BLOCK_TEXT:
-        return text_fits(block, as.text->bytes, as.text->length);
+        return text_fits(block, AS(text)->bytes, AS(text)->length);
     case HL_BLOCK_NAME:
-        return as.name->kind < HL_KIND_COUNT && text_fits(block, as.name->text, as.name->length);
+        return AS(name)->kind < HL_KIND_COUNT && text_fits(block, AS(name)->text, AS(name)->length);
     case HL_BLOCK_ROW:
-        return !as.row->name || hl_view_at(view, as.row->name, HL_BLOCK_NAME);
+        return !AS(row)->name || hl_view_at(view, AS(row)->name, HL_BLOCK_NAME);
     case HL_BLOCK_NODE:
-        return node_is_sound(view, as.node);
+        return node_is_sound(view, AS(node));
     case HL_BLOCK_COUNTER:
-        return hl_view_at(view, as.counter->name, HL_BLOCK_NAME);
+        return hl_view_at(view, AS(counter)->name, HL_BLOCK_NAME);
     case HL_BLOCK_PROCESS:
-        return as.process->rate && message_ends(as.process->failure);
+        return AS(process)->rate && message_ends(AS(process)->failure);
     case HL_BLOCK_SOURCE:
-        return message_ends(as.source->reason);
+        return message_ends(AS(source)->reason);
     case HL_BLOCK_CHUNK:
-        return as.chunk->used <= HL_CHUNK_WORDS;
+        return AS(chunk)->used <= HL_CHUNK_WORDS;
     case HL_BLOCK_SIGHTING:
-        return text_fits(block, as.sighting->command, as.sighting->command_length);
+        return text_fits(block, AS(sighting)->command, AS(sighting)->command_length);
     case HL_BLOCK_FOLD:
-        return as.fold->replaced_count <= (block->size - sizeof *as.fold) / sizeof(uint64_t);
+        return AS(fold)->replaced_count <= (block->size - sizeof(hl_fold_block)) / sizeof(uint64_t);
     case HL_BLOCK_RING:
-        return ring_is_sound(as.ring);
+        return ring_is_sound(AS(ring));
     default:
         return true;
     }

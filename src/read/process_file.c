@@ -18,10 +18,12 @@ static const hl_frame *next_open(const hl_view *view, const hl_lane_block *lane,
     return NULL;
 }
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): `lane` and `frame` are declared here */
 #define EACH_LANE(lane, view)                                                                      \
     for (const hl_lane_block *lane = NULL; ((lane) = hl_view_next(view, lane, HL_BLOCK_LANE));)
 #define EACH_OPEN(frame, view, lane)                                                               \
     for (const hl_frame *frame = NULL; ((frame) = next_open(view, lane, frame));)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 uint64_t hl_last_alive_unix_ns(const hl_view *view)
 {

@@ -29,9 +29,10 @@ typedef struct seen_signal {
 static void take_jobs_name(char **argv, char **command)
 {
     prctl(PR_SET_NAME, TITLE);
-    char *end = command[0];
-    for (char **word = command; *word; word++)
-        end = *word + strlen(*word) + 1;
+    char **last = command;
+    while (last[1])
+        last++;
+    const char *end = *last + strlen(*last) + 1;
     size_t room = (size_t)(command[0] - argv[0]), length = (size_t)(end - command[0]);
     size_t title_size = room >= sizeof TITLE ? sizeof TITLE : 0;
     memcpy(argv[0], TITLE, title_size);

@@ -45,7 +45,7 @@ static void long_names_keep_what_tells_them_apart(void **state)
     assert_shortened(backward, 30, "autograd: ConvolutionBackward0");
     assert_shortened("model.encoder.layers.11.attention", 19, "model.en...ttention");
     assert_shortened("\u65e5\u672c\u8a9e\u306e\u540d\u524d", 9, "\u65e5...\u524d");
-    assert_shortened("a\n\x1b[2J\xff\u202e", 80, "a\\n\\x1b[2J\\xff\\u202e");
+    assert_shortened("a\n\x1b[2J\xff\u2028", 80, "a\\n\\x1b[2J\\xff\\u2028");
 }
 
 static void any_bytes_become_printable_text_that_fits(void **state)

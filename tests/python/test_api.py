@@ -205,9 +205,10 @@ def test_a_notebook_shows_the_report_in_the_cell():
         from IPython.core.interactiveshell import InteractiveShell
         from IPython.utils.capture import capture_output
         shell = InteractiveShell.instance()
+        shell.run_cell("import hotlap")
         for name in ("first", "second"):
             with capture_output() as cell:
-                shell.run_cell(f"import hotlap\\nwith hotlap.profile(), hotlap.zone('{name}'): pass")
+                shell.run_cell(f"with hotlap.profile(), hotlap.zone('{name}'): pass")
             print("first" in cell.stderr, "second" in cell.stderr)
     """)
     assert result.stdout == "True False\nFalse True\n"

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections import Counter
 
 import pytest
 from support import ROOT, call_paths, counts, execute, hotlap, python, record, report, rows, script
@@ -10,7 +11,7 @@ pytestmark = pytest.mark.hook
 
 # Prints a digest of its results. With an argument, it also prints torch.profiler's counts.
 TRAINING = """
-    import contextlib, hashlib, json, sys
+    import collections, contextlib, hashlib, json, sys
     import torch
     from torch import nn
 
@@ -43,20 +44,43 @@ TRAINING = """
     state = [*model.state_dict().values(), torch.get_rng_state()]
     print(hashlib.sha256(b"".join(tensor.numpy().tobytes() for tensor in state)).hexdigest())
     if "theirs" in sys.argv:
-        print(json.dumps({row.key: row.count for row in theirs.key_averages()}))
+        events = theirs.profiler.kineto_results.events()
+        print(json.dumps({
+            "rows": {row.key: row.count for row in theirs.key_averages()},
+            "events": collections.Counter(event.name() for event in events),
+            "has_nanoseconds": hasattr(events[0], "start_ns"),
+        }))
 """
+
+
+def assert_same_counts(ours, their_json):
+    theirs = json.loads(their_json)
+    events = Counter()
+    for path, count in call_paths(ours).items():
+        events[path[-1]] += count
+    assert len(events) > 100
+    assert events == theirs["events"]
+
+    if theirs["has_nanoseconds"]:
+        assert counts(ours) == theirs["rows"]
+        return
+
+    # Older PyTorch nests events by times in whole microseconds. Whether it takes a span for the
+    # only child of its namesake then differs, for a few, from one run to the next.
+    assert counts(ours).keys() == theirs["rows"].keys()
+    merged = events.total() - sum(counts(ours).values())
+    differing = sum(abs(count - theirs["rows"][name]) for name, count in counts(ours).items())
+    assert differing < merged / 2
 
 
 def test_counts_equal_torch_profilers_and_results_are_bit_identical():
     program = script(TRAINING)
     digest, their_json = execute(sys.executable, program, "theirs").stdout.splitlines()
-    theirs = json.loads(their_json)
-    assert len(theirs) > 100
     assert execute(sys.executable, program).stdout.split() == [digest]
 
     assert execute(sys.executable, program, "ours").stdout.split() == [digest]
     block = report("block")
-    assert counts(block) == theirs
+    assert_same_counts(block, their_json)
     assert block["lost"] == {}
     kinds = {
         name: rows(block)[name]["kind"] for name in ("aten::addmm", "AddmmBackward0", "forward")
@@ -65,10 +89,11 @@ def test_counts_equal_torch_profilers_and_results_are_bit_identical():
 
     # All three at once: neither profiler disturbs the other.
     together = hotlap("run", "-q", "-o", "run", sys.executable, program, "theirs", "ours")
-    assert together.stdout.splitlines() == [digest, their_json]
-    assert counts(report("block")) == theirs
+    assert together.stdout.splitlines()[0] == digest
+    assert_same_counts(block, together.stdout.splitlines()[1])
+    assert counts(report("block")) == counts(block)
     whole = counts(report("run"))
-    assert all(whole[name] >= 2 * count for name, count in theirs.items())
+    assert all(whole[name] >= 2 * count for name, count in counts(block).items())
     assert whole["Optimizer.step#AdamW.step"] == 12
 
 

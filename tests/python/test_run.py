@@ -311,7 +311,7 @@ def test_a_disk_that_fills_up_stops_the_recording_and_not_the_job():
         cp -r disk/run copy; {fill}
         {HOTLAP} run -o disk/other {SCENARIOS} many 1; echo status $?""",
     )
-    assert result.stdout.split() == ["ready", "ready", "ready", "status", "5", "done", "status", "7"]
+    assert flowed(result.stdout) == "ready ready ready status 5 done status 7"
     assert "the disk is full. Free some space" in flowed(result.stderr)
     assert "Your program runs, but is not recorded" in result.stderr
     recorded = report("copy")

@@ -1,5 +1,6 @@
 // The shape of at::RecordFunction, in C++, so that the compiler chooses the names and the calling
 // convention as it does for PyTorch. A FLAW_ macro breaks one thing.
+// NOLINTBEGIN(misc-use-internal-linkage): hotlap finds these by name
 #include <array>
 #include <cstdint>
 #include <map>
@@ -84,3 +85,4 @@ extern "C" size_t callback_count()
 {
     return at::callbacks.size();
 }
+// NOLINTEND(misc-use-internal-linkage)
