@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from typing import Any
 
@@ -35,7 +36,7 @@ class _Relay:
         return self._advance(self._inner.throw, *exception)
 
     def close(self) -> None:
-        self._inner.close()
+        self._advance(self._inner.close)
 
 
 class _ZonePerItem(_Relay):
@@ -71,7 +72,7 @@ class _ZoneAcrossWaits(_Relay):
         return request
 
     def close(self) -> None:
-        self._advance(self._inner.close)
+        super().close()
         _record.end(self._span or 0)
 
 
@@ -97,10 +98,20 @@ def _wrap_coroutine(name: str, function: Callable[..., Any]) -> Callable[..., An
     return wrapper
 
 
+def _first_request(inner: AsyncGenerator[Any, Any]) -> Awaitable[Any]:
+    """Hides the generator from the event loop, which would close it while its wrapper does."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)
+    try:
+        return inner.asend(None)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
+
+
 def _wrap_async_generator(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         inner = function(*args, **kwargs)
-        request = inner.asend(None)
+        request = _first_request(inner)
         while True:
             try:
                 item = await _ZoneAcrossWaits(name, request)
@@ -109,7 +120,7 @@ def _wrap_async_generator(name: str, function: Callable[..., Any]) -> Callable[.
             try:
                 request = inner.asend((yield item))
             except GeneratorExit:
-                await inner.aclose()
+                await _ZoneAcrossWaits(name, inner.aclose())
                 raise
             except BaseException as error:
                 request = inner.athrow(error)
@@ -126,11 +137,12 @@ def wrap(name: str | None, function: Any) -> Any:
     if name is None:
         name = getattr(function, "__qualname__", type(function).__qualname__)
 
-    if inspect.isasyncgenfunction(function):
+    bodies = (function, type(function).__call__)
+    if any(map(inspect.isasyncgenfunction, bodies)):
         wrapper = _wrap_async_generator(name, function)
-    elif inspect.iscoroutinefunction(function):
+    elif any(map(inspect.iscoroutinefunction, bodies)):
         wrapper = _wrap_coroutine(name, function)
-    elif inspect.isgeneratorfunction(function):
+    elif any(map(inspect.isgeneratorfunction, bodies)):
         wrapper = _wrap_generator(name, function)
     else:
         wrapper = _wrap_function(name, function)

@@ -57,6 +57,11 @@ static PyObject *counter(PyObject *module, PyObject *arguments, PyObject *keywor
                           : Py_NewRef(value);
     double number = plain ? PyFloat_AsDouble(plain) : 0;
     Py_XDECREF(plain);
+    /* What raises nothing without a recording must not end the job with one. */
+    if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_Exception) && PyNumber_Check(value)) {
+        PyErr_Clear();
+        number = NAN;
+    }
     Py_ssize_t length;
     const char *bytes = PyErr_Occurred() ? NULL : hl_name_bytes(name, &length, &owner);
     if (!bytes)

@@ -9,10 +9,19 @@
 #include "record.h"
 
 enum {
+    FLAG_GENERATOR = 0x20,
     FLAG_COROUTINE = 0x80,
-    FLAG_ASYNC_GENERATOR = 0x200,
+    FLAG_ASYNC_GENERATOR = 0x200
+};
+enum {
     REMEMBERED_CODES = 64
 };
+
+typedef enum frame_role {
+    ROLE_PLAIN,
+    ROLE_ASYNC,
+    ROLE_HELPER /* part of a context manager that may open a zone for its caller */
+} frame_role;
 
 /* A task -> the list of its open spans, outermost first. */
 static PyObject *spans_by_task;
@@ -20,29 +29,42 @@ static PyObject *spans_by_task;
 /* The tasks whose spans are on this thread's stack, innermost last. NULL when there are none. */
 static __thread PyObject *attached;
 
-static bool is_async_frame(PyObject *frame)
+static frame_role role_of_code(PyObject *code)
 {
-    /* The stable ABI has the flags only as an attribute, which is slow to ask for. */
+    static const char *const helpers[] = {"__enter__", "__exit__", "enter_context"};
+    PyObject *flags_object = PyObject_GetAttrString(code, "co_flags");
+    PyObject *name = flags_object ? PyObject_GetAttrString(code, "co_name") : NULL;
+    long flags = name ? PyLong_AsLong(flags_object) : 0;
+    frame_role role = flags & FLAG_GENERATOR ? ROLE_HELPER : ROLE_PLAIN;
+    for (size_t at = 0; name && at < sizeof helpers / sizeof *helpers; at++)
+        if (PyUnicode_CompareWithASCIIString(name, helpers[at]) == 0)
+            role = ROLE_HELPER;
+    Py_XDECREF(flags_object);
+    Py_XDECREF(name);
+    PyErr_Clear();
+    return flags & (FLAG_COROUTINE | FLAG_ASYNC_GENERATOR) ? ROLE_ASYNC : role;
+}
+
+static frame_role role_of(PyObject *frame)
+{
+    /* The stable ABI has a code's flags only as an attribute, which is slow to ask for. */
     static struct {
         PyObject *code;
-        bool is_async;
+        frame_role role;
     } remembered[REMEMBERED_CODES];
 
     PyObject *code = (PyObject *)PyFrame_GetCode((PyFrameObject *)frame);
     size_t slot = ((uintptr_t)code >> 4) % REMEMBERED_CODES;
-    bool is_async = remembered[slot].is_async;
+    frame_role role = remembered[slot].role;
     if (remembered[slot].code != code) {
-        PyObject *flags = PyObject_GetAttrString(code, "co_flags");
-        is_async = flags && PyLong_AsLong(flags) & (FLAG_COROUTINE | FLAG_ASYNC_GENERATOR);
-        Py_XDECREF(flags);
-        PyErr_Clear();
+        role = role_of_code(code);
         PyObject *forgotten = remembered[slot].code;
         remembered[slot].code = code;
-        remembered[slot].is_async = is_async;
+        remembered[slot].role = role;
         code = forgotten;
     }
     Py_XDECREF(code);
-    return is_async;
+    return role;
 }
 
 /* A new reference, or NULL. */
@@ -107,18 +129,24 @@ PyObject *hl_enter_task(void)
 {
     if (spans_by_task)
         hl_suspend_idle_tasks();
-    PyObject *task = (PyObject *)PyEval_GetFrame();
-    if (!task || !is_async_frame(task))
+    PyObject *frame = (PyObject *)PyEval_GetFrame(), *task = NULL;
+    if (!frame || role_of(frame) == ROLE_PLAIN)
         return NULL;
 
-    Py_INCREF(task);
-    PyObject *caller;
-    while ((caller = caller_of(task)) && is_async_frame(caller)) {
-        Py_DECREF(task);
-        task = caller;
+    Py_INCREF(frame);
+    while (frame) {
+        frame_role role = role_of(frame);
+        PyObject *caller = role == ROLE_PLAIN ? NULL : caller_of(frame);
+        if (role == ROLE_ASYNC) {
+            Py_XDECREF(task);
+            task = frame;
+        } else {
+            Py_DECREF(frame);
+        }
+        frame = caller;
     }
-    Py_XDECREF(caller);
-    attach(task);
+    if (task)
+        attach(task);
     return task;
 }
 

@@ -62,7 +62,8 @@ static inline uint64_t hl_event_word(hl_event_type type, unsigned further_words,
 /* Slots start here. What comes before is mapped by every process. */
 #define HL_RING_HEAD_BYTES 4096
 
-#define HL_RING_NO_OPS 1u /* `hotlap run --no-ops` */
+#define HL_RING_NO_OPS 1u  /* `hotlap run --no-ops` */
+#define HL_RING_STOPPED 2u /* by hotlap_stop(): forked children add nothing more */
 
 /* The one block of a timeline file. It also holds what the processes of a host must share. */
 typedef struct hl_ring_block {

@@ -231,8 +231,12 @@ hotlap_status hl_describe_process(hl_process *process, const hl_moment *now,
     process->covered_ns += busiest_lane_ns(now, earlier);
 
     hl_steps steps = read_steps(view, earlier_view);
-    if (steps.count > process->steps.count)
-        process->steps = steps;
+    hl_steps *sum = &process->steps; /* of the programs that the process was, through exec */
+    if (steps.steady.samples > sum->steady.samples)
+        sum->steady = steps.steady;
+    sum->count += steps.count;
+    sum->warmup_count += steps.warmup_count;
+    sum->total_ns += steps.total_ns;
 
     bool is_read = read_texts(process, view) && read_pytorch(process, view, earlier_view) &&
                    add_open_spans(process, view);

@@ -44,8 +44,20 @@ static hotlap_status check_finished(const hl_claim *claim, const char *shown,
     return HOTLAP_OK;
 }
 
+static bool is_at(int fd, const char *path)
+{
+    struct stat opened, named;
+    return fstat(fd, &opened) == 0 && stat(path, &named) == 0 && opened.st_ino == named.st_ino &&
+           opened.st_dev == named.st_dev;
+}
+
 static hotlap_status move_aside(hl_claim *claim, const char *shown)
 {
+    if (is_at(claim->lock_fd, "."))
+        return HL_FAIL(HOTLAP_ERR_IO,
+                       "%s holds a recording, and renaming it would move the current "
+                       "directory. " CHOOSE_ANOTHER,
+                       shown);
     for (unsigned number = 1;; number++) {
         hl_path aside;
         HL_TRY(hl_path_format(&aside, "%s.%u", claim->path.text, number));
@@ -73,12 +85,6 @@ static void lock_briefly(int fd)
         hl_sleep_ns(10 * HL_NS_PER_MS);
 }
 
-static bool is_still_at(int fd, const char *path)
-{
-    struct stat opened, named;
-    return fstat(fd, &opened) == 0 && stat(path, &named) == 0 && opened.st_ino == named.st_ino;
-}
-
 static hotlap_status fail_to_use(const char *path)
 {
     hotlap_status status = HL_FAIL_ERRNO("cannot record into %s", path);
@@ -102,7 +108,7 @@ static hotlap_status try_claim(hl_claim *claim, const char *path, bool *claimed)
         !make_absolute(&claim->path) || access(claim->path.text, W_OK | X_OK) != 0)
         return fail_to_use(path);
     lock_briefly(claim->lock_fd);
-    if (!is_still_at(claim->lock_fd, claim->path.text))
+    if (!is_at(claim->lock_fd, claim->path.text))
         return HOTLAP_OK;
 
     hl_strings names = {0};

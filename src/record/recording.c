@@ -3,6 +3,7 @@
  * window has a directory, a thread keeps copies of the two in it. */
 #include "record/recording.h"
 
+#include "record/children.h"
 #include "record/directory.h"
 #include "record/session.h"
 
@@ -262,6 +263,8 @@ static hotlap_status save(hotlap_recording *recording)
         sem_post(&recording->stop_publishing);
         pthread_join(recording->publisher, NULL);
     }
+    if (recording->has_live_files)
+        hl_freeze_children(recording->session, recording->directory);
     /* A copy replaces even a live file: it has a checksum, and no thread can still write to it.
      * Should that fail, the live file holds everything. */
     hotlap_status status = publish_totals(recording, true);

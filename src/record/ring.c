@@ -81,7 +81,8 @@ static hotlap_status check_head(int fd, const char *path)
         return HL_FAIL(HOTLAP_ERR_FORMAT,
                        "this process loaded libhotlap " HOTLAP_VERSION
                        ", which is older than the hotlap that started it. Upgrade that copy");
-    if (head.header.boot_id != hl_boot_id())
+    uint64_t this_boot = hl_boot_id();
+    if (this_boot && head.header.boot_id != this_boot)
         return HL_FAIL(HOTLAP_ERR_UNAVAILABLE, "the recording belongs to another host");
     return HOTLAP_OK;
 }

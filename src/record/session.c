@@ -23,6 +23,7 @@ static struct {
      * made on first use, so that a fork which only goes on to exec leaves none. */
     char *ring_path;
     bool is_under_run, could_not_join;
+    uint64_t failed_joins; /* each stands for an event that was dropped */
     hl_origin origin;
 
     hl_source_block sources[HL_SOURCE_COUNT];
@@ -106,18 +107,35 @@ static void tell_user(const char *reason)
         dprintf(STDERR_FILENO, "hotlap: process %d is not recorded: %s\n", (int)getpid(), reason);
 }
 
+static bool may_pass(hotlap_status status)
+{
+    return status == HOTLAP_ERR_MEMORY ||
+           (status == HOTLAP_ERR_IO && (errno == EMFILE || errno == ENFILE));
+}
+
 static void join_recording(void)
 {
     hl_ring ring;
+    errno = 0;
     hotlap_status status = hl_ring_attach(&ring, recorder.ring_path);
-    if (status == HOTLAP_ERR_FORMAT)
-        tell_user(hl_error());
-    if (status == HOTLAP_OK && begin_session(&ring, &recorder.origin, 0) != HOTLAP_OK) {
-        if (HL_FETCH_ADD(ring.shared->unrecorded_processes, 1) == 0)
-            hl_copy_text(ring.shared->failure, sizeof ring.shared->failure, hl_error());
-        hl_ring_close(&ring);
+    bool is_over = status == HOTLAP_OK && HL_LOAD(ring.shared->options) & HL_RING_STOPPED;
+    if (status == HOTLAP_OK && !is_over)
+        status = begin_session(&ring, &recorder.origin, 0);
+    if (recorder.session) {
+        hl_tally_lose(&recorder.session->store.tally, HL_LOST_NO_ROOM, recorder.failed_joins);
+        return;
     }
-    recorder.could_not_join = !recorder.session;
+
+    if (may_pass(status)) {
+        recorder.failed_joins++;
+    } else {
+        recorder.could_not_join = true;
+        if (!ring.shared && errno != ENOENT)
+            tell_user(hl_error());
+        if (ring.shared && !is_over && HL_FETCH_ADD(ring.shared->unrecorded_processes, 1) == 0)
+            hl_copy_text(ring.shared->failure, sizeof ring.shared->failure, hl_error());
+    }
+    hl_ring_close(&ring);
     update_active();
 }
 
@@ -247,6 +265,7 @@ static void after_fork_in_child(void)
         recorder.session = NULL;
     }
     recorder.fork_count++;
+    recorder.failed_joins = 0;
     recorder.could_not_join = false;
     if (recorder.ring_path)
         recorder.origin = hl_origin_now(recorder.origin.uses_cpu_counter);

@@ -77,7 +77,9 @@ static bool add_process_blocks(hl_store *store, const hl_ring *ring, const hl_or
     if (!process)
         return false;
     hl_process_stat self = {0};
-    hl_procfs_stat(HL_THIS_PROCESS, &self);
+    /* With no descriptor to spare, the file would not say whose it is. The caller tries again. */
+    if (!hl_procfs_stat(HL_THIS_PROCESS, &self) && errno == EMFILE)
+        return false;
     *process = (hl_process_block){
         .block = process->block,
         .pid = (uint32_t)getpid(),
@@ -126,7 +128,9 @@ static hotlap_status create_file(hl_store *store, const hl_ring *ring, const hl_
             return HOTLAP_OK;
     }
     hotlap_status status = HL_FAIL_ERRNO("cannot record into %s", directory.text);
+    int error = errno;
     unlink(draft.text);
+    errno = error;
     return status;
 }
 

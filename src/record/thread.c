@@ -45,12 +45,20 @@ static void write_chunk(hl_session *session, hl_chunk_block *chunk)
     hl_unlock();
 }
 
+static bool keeps_timeline(const hl_session *session)
+{
+    /* The process that stopped the recording may have later ones under way. */
+    bool is_left_over = HL_LOAD(session->ring.shared->options) & HL_RING_STOPPED &&
+                        !(session->store.process->flags & HL_PROCESS_IS_BLOCK);
+    return session->ring.shared->slot_count && !is_left_over;
+}
+
 static void turn_chunk(hl_thread *thread)
 {
     hl_chunk_block *chunk = thread->chunk;
     chunk->closed = hl_store_touch(&thread->session->store);
     chunk->closed_unix_ns = hl_unix_ns();
-    if (thread->session->ring.shared->slot_count) {
+    if (keeps_timeline(thread->session)) {
         int error = errno, cancel_state;
         pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
         write_chunk(thread->session, chunk);

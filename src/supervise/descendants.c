@@ -2,6 +2,7 @@
 
 #include "base/hash.h"
 #include "base/procfs.h"
+#include "record/ring.h"
 
 #include <dirent.h>
 #include <string.h>
@@ -89,6 +90,19 @@ static bool is_live_descendant(const hl_descendants *all, pid_t pid)
     return false;
 }
 
+/* One whose parent has exited is known by the recording that it inherited. */
+static bool is_orphan_of_job(const hl_descendants *all, pid_t pid, const hl_process_stat *stat)
+{
+    const char *recording = getenv(HL_RECORDING_VARIABLE);
+    if (!recording || !all->known.count || stat->birth < all->known.items[0].birth)
+        return false;
+    hl_buffer environment = {0};
+    bool has_it = hl_procfs_read(pid, "environ", &environment) &&
+                  memmem(environment.bytes, environment.size, recording, strlen(recording));
+    hl_buffer_free(&environment);
+    return has_it;
+}
+
 static bool has_anything_started(hl_descendants *all)
 {
     char load[128];
@@ -135,7 +149,9 @@ static void find_new(hl_descendants *all)
     HL_SORT(newcomers, compare_births); /* parents first, also after pids wrap around */
     HL_EACH (found, newcomers) {
         hl_descendant *process;
-        if (is_live_descendant(all, found->stat.parent) && !is_live_descendant(all, found->pid) &&
+        if (!is_live_descendant(all, found->pid) &&
+            (is_live_descendant(all, found->stat.parent) ||
+             is_orphan_of_job(all, found->pid, &found->stat)) &&
             (process = add(all, found->pid, &found->stat)))
             look_at(process);
     }

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/procfs.h"
+#include "supervise/terminal.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,6 +16,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#define LONGEST_PAUSE_MS 200
 #define REPORT_GRACE_NS (3 * HL_NS_PER_S)
 
 /* What a child can touch between telling us its size and calling exec. */
@@ -128,6 +130,8 @@ static void let_go_of_stdin_and_stdout(void)
 int hl_job_start(hl_job *job, char **argv, char **command)
 {
     int news_pipe[2];
+    job->argv = argv;
+    job->command = command;
     job->start_monotonic_ns = hl_monotonic_ns();
     job->start_unix_ns = hl_unix_ns();
     if (pipe2(news_pipe, O_CLOEXEC) != 0 || (job->pid = fork()) < 0) {
@@ -164,20 +168,40 @@ static bool has_ended(const hl_job *job)
 static void pass_on(const hl_job *job, const struct signalfd_siginfo *info)
 {
     int number = (int)info->ssi_signo;
-    /* Asked first in any case, since the witness counts. A job that has made a process group of its
-     * own is out of reach of what was sent to ours. */
-    bool job_has_it = hl_witness_saw(&job->witness, number) && getpgid(job->pid) == getpgrp();
-    if (!job_has_it && (pid_t)info->ssi_pid != job->pid)
+    bool shares_our_group = getpgid(job->pid) == getpgrp();
+    const hl_witness *witness = shares_our_group ? &job->witness : &job->outside_witness;
+    if (!hl_witness_saw(witness, number) && (pid_t)info->ssi_pid != job->pid)
         kill(job->pid, number);
+}
+
+/* No event says that a process has changed its group, so this is asked now and then. */
+static void follow_group(hl_job *job)
+{
+    if (!job->has_own_group && getpgid(job->pid) != job->pid)
+        return;
+    if (!job->has_own_group) {
+        job->has_own_group = true;
+        hl_witness_start(&job->outside_witness, &job->passed_on, job->argv, job->command);
+        if (job->outside_witness.pid)
+            setpgid(job->outside_witness.pid, 0);
+    }
+    siginfo_t stop = {0};
+    if (waitid(P_PID, (id_t)job->pid, &stop, WSTOPPED | WNOHANG) == 0 && stop.si_pid &&
+        stop.si_status != SIGTTIN && stop.si_status != SIGTTOU)
+        hl_stop_with_job(job->pid);
+    hl_lend_terminal(job->pid);
 }
 
 hl_job_end hl_job_wait(hl_job *job)
 {
-    while (!has_ended(job)) {
+    for (int pause_ms = 1; !has_ended(job); pause_ms = HL_MIN(2 * pause_ms, LONGEST_PAUSE_MS)) {
+        follow_group(job);
         struct signalfd_siginfo info;
-        if (read(job->signal_fd, &info, sizeof info) == sizeof info && info.ssi_signo != SIGCHLD)
+        if (poll(&(struct pollfd){job->signal_fd, POLLIN, 0}, 1, pause_ms) == 1 &&
+            read(job->signal_fd, &info, sizeof info) == sizeof info && info.ssi_signo != SIGCHLD)
             pass_on(job, &info);
     }
+    hl_take_back_terminal(job->pid);
 
     hl_job_end end = {.monotonic_ns = hl_monotonic_ns()};
     hl_process_stat last_look;
@@ -187,6 +211,7 @@ hl_job_end hl_job_wait(hl_job *job)
     uint64_t peak = (uint64_t)usage.ru_maxrss * HL_KIB;
     end.peak_rss_bytes = peak > job->inherited_rss_bytes ? peak : 0;
     hl_witness_stop(&job->witness);
+    hl_witness_stop(&job->outside_witness);
     return end;
 }
 

@@ -23,7 +23,10 @@ typedef struct hl_job {
     pid_t pid;
     uint64_t start_monotonic_ns, start_unix_ns;
 
-    hl_witness witness;
+    char **argv, **command;
+    /* The second is outside hotlap's process group, for a job that has left it. */
+    hl_witness witness, outside_witness;
+    bool has_own_group;
     int signal_fd;
     sigset_t passed_on, original_mask;
     struct sigaction original_child_action;

@@ -22,7 +22,7 @@
 
 typedef struct seen_signal {
     unsigned unclaimed;
-    uint64_t latest_ns;
+    uint64_t latest_ns, claimed_ns;
 } seen_signal;
 
 /* `pkill hotlap` must miss the witness, and `pkill -f train.py` must hit it, as they do the job. */
@@ -58,8 +58,11 @@ static bool claim(int signal_fd, seen_signal *seen, unsigned char number)
         uint64_t now = hl_monotonic_ns();
         if (seen[number].unclaimed && now - seen[number].latest_ns < STALE_NS) {
             seen[number].unclaimed--;
-            return true;
+            seen[number].claimed_ns = now;
         }
+        /* timeout(1) signals its child and then the group, and a job would see the two as one. */
+        if (now - seen[number].claimed_ns < GRACE_NS)
+            return true;
         if (now >= deadline)
             return false;
         poll(&(struct pollfd){signal_fd, POLLIN, 0}, 1, (int)((deadline - now) / HL_NS_PER_MS) + 1);

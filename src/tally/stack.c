@@ -44,7 +44,7 @@ static void remove_frame(hl_stack *stack, hl_tally *tally, hl_frame *frame)
         hl_frame moved = frame[1];
         if (!(name->flags & HL_NAME_IS_OVERFLOW)) {
             hl_name again = hl_name_in(name);
-            moved.node = hl_tree_node(&stack->tree, tally, frame[-1].node, &again, 1);
+            moved.node = hl_tree_node(&stack->tree, tally, frame[-1].node, &again, 0);
         }
         *frame = moved;
     }

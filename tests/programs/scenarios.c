@@ -110,7 +110,8 @@ static int bare_fork(char **arguments)
 static int replace_self(char **arguments)
 {
     spans("before exec", 1);
-    execl("/proc/self/exe", "scenarios", "names", arguments[0], NULL);
+    hotlap_step();
+    execv("/proc/self/exe", arguments - 1);
     return 1;
 }
 
@@ -150,7 +151,7 @@ static int until_killed(char **arguments)
 static int signals(char **arguments)
 {
     if (arguments[0])
-        setsid();
+        setpgid(0, 0);
     sigset_t all;
     sigfillset(&all);
     sigprocmask(SIG_BLOCK, &all, NULL);

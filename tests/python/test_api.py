@@ -185,6 +185,24 @@ def test_a_forked_child_prints_no_report(path, expected):
     assert result.stderr.count("Wall time") == 1
 
 
+def test_a_child_that_outlives_the_profile_adds_nothing_more():
+    python("""
+        import multiprocessing, hotlap
+        def work(_):
+            for _ in range(10_000):
+                with hotlap.zone("work"):
+                    pass
+        with hotlap.profile("run") as profile:
+            pool = multiprocessing.get_context("fork").Pool(1)
+            pool.map(work, [0])
+        pool.map(work, range(5))
+        assert hotlap.load("run").to_dict() == profile.report().to_dict()
+        with hotlap.profile("run"):
+            pool.close()
+    """)
+    assert counts(report("run.1")) == {"work": 10_000}
+
+
 def test_a_profile_that_is_never_stopped_reports_at_exit():
     assert "Wall time" in python("import hotlap; hotlap.profile().start()").stderr
 
@@ -359,6 +377,11 @@ def test_with_blocks_around_awaits_do_not_adopt_other_tasks():
     shared = zone("request")
     payloads = []
 
+    @contextlib.contextmanager
+    def helper(name):
+        with zone(name):
+            yield
+
     class Payload:
         pass
 
@@ -367,7 +390,7 @@ def test_with_blocks_around_awaits_do_not_adopt_other_tasks():
         payloads.append(weakref.ref(payload))
         with shared:
             await asyncio.sleep(0.001 * (number % 5))
-            with zone("query"):
+            with helper("query"):
                 await fetch(0)
 
     async def main():  # more at once than a stack holds
@@ -421,5 +444,36 @@ def test_an_async_generator_has_a_span_for_each_item():
     assert inspect.isasyncgenfunction(stream)
     result = recorded(lambda: asyncio.run(main()))
     assert events == ["sent", "closed", None, "closed"]
-    assert call_paths(result) == {("stream",): 6, ("consume",): 1}
+    assert call_paths(result) == {("stream",): 7, ("consume",): 1}
     assert rows(result)["stream"]["cpu_total_ns"] >= 39 * MS
+
+
+def test_an_unfinished_async_generator_is_closed_once(caplog):
+    closed = []
+
+    @zone("stream")
+    async def stream():
+        try:
+            yield 1
+        finally:
+            await asyncio.sleep(0.001)
+            closed.append(True)
+
+    async def main():
+        streams = [stream() for _ in range(8)]
+        for items in streams:
+            await anext(items)
+        return streams[:4]  # the loop closes these at its end
+
+    recorded(lambda: asyncio.run(main()))
+    assert len(closed) >= 4
+    assert caplog.records == []
+
+
+def test_an_async_callable_object_is_timed_as_a_coroutine():
+    class Handler:
+        async def __call__(self):
+            await asyncio.sleep(0.02)
+
+    result = recorded(lambda: asyncio.run(zone("handler")(Handler())()))
+    assert rows(result)["handler"]["cpu_total_ns"] >= 19 * MS

@@ -199,13 +199,14 @@ def test_zones_and_counters_take_pytorchs_things():
             with hotlap.zone("mine"):
                 loss = torch.full((), 2.0, requires_grad=True) * 2
             hotlap.counter("loss", loss)
+            hotlap.counter("no number", torch.ones(2))
             compiled(torch.ones(1))
         print(__import__("json").dumps(profile.report().to_dict()))
     """)
     recorded = json.loads(result.stdout)
     assert call_paths(recorded)["mine", "aten::mul"] == 1
     assert counts(recorded)["compiled"] == 1
-    assert recorded["counters"][0]["last"] == 4
+    assert [counter["last"] for counter in recorded["counters"]] == [4, None]
 
 
 def test_the_examples_run():

@@ -1,5 +1,6 @@
 """`hotlap run` must be invisible to the command, and keep every recording."""
 
+import contextlib
 import os
 import re
 import resource
@@ -97,26 +98,30 @@ def to_group(process, number):
     os.killpg(process.pid, number)
 
 
+def session_of(process):
+    members = []
+    for pid in sorted(int(name) for name in os.listdir("/proc") if name.isdigit()):
+        with contextlib.suppress(ProcessLookupError):
+            if os.getsid(pid) == process.pid:
+                members.append(pid)
+    return members
+
+
 def to_each_process(process, number):
     """As Slurm and systemd do."""
-    members = [int(name) for name in os.listdir("/proc") if name.isdigit()]
-    for pid in sorted(members):
-        try:
-            is_ours = os.getsid(pid) == process.pid
-        except ProcessLookupError:
-            continue
-        if is_ours:
-            os.kill(pid, number)
+    for pid in session_of(process):
+        os.kill(pid, number)
 
 
 @pytest.mark.parametrize(
     ("send", "own_group"),
-    [(to_hotlap, False), (to_group, False), (to_each_process, False), (to_group, True)],
+    [(send, own) for send in (to_hotlap, to_group, to_each_process) for own in (False, True)],
 )
 def test_each_signal_arrives_once(launch, send, own_group):
     process = launch(HOTLAP, "run", SCENARIOS, "signals", *["own group"] * own_group)
     job = int(process.stdout.readline())
     try:
+        wait_until(lambda: len(session_of(process)) == 3 + own_group)
         time.sleep(0.2)
         for number in SCHEDULER_SIGNALS:
             send(process, number)
@@ -129,6 +134,37 @@ def test_each_signal_arrives_once(launch, send, own_group):
     out, err = process.communicate()
     assert (process.returncode, out) == (0, "")
     assert "exit status 0" in err
+
+
+def test_a_signal_to_hotlap_and_then_to_the_group_arrives_once(launch):
+    """As timeout(1) sends it."""
+    process = launch(HOTLAP, "run", SCENARIOS, "signals")
+    process.stdout.readline()
+    wait_until(lambda: len(session_of(process)) == 3)
+    process.send_signal(signal.SIGTERM)
+    time.sleep(0.002)
+    to_group(process, signal.SIGTERM)
+    assert int(process.stdout.readline()) == signal.SIGTERM
+    process.send_signal(signal.SIGURG)
+    assert int(process.stdout.readline()) == signal.SIGURG
+
+
+def test_a_command_that_makes_its_own_group_keeps_the_terminal():
+    env = {**os.environ, "PS1": "prompt> ", "TERM": "dumb"}
+    shell = pexpect.spawn("bash", ["--norc", "-i"], env=env, encoding="utf-8")
+    program = script("while line := input('ask:'): print(line.upper())")
+    shell.sendline(f"{HOTLAP} run timeout 60 {sys.executable} {program}")
+    shell.expect("ask:")
+    shell.sendline("first")
+    shell.expect("FIRST")
+    shell.sendcontrol("z")
+    shell.expect("Stopped.*prompt> ")
+    shell.sendline("fg")
+    shell.sendline("second")
+    shell.expect("SECOND")
+    shell.sendline("")
+    shell.expect("exit status 0.*prompt> ")
+    shell.close(force=True)
 
 
 def test_a_terminal_is_the_commands_and_ctrl_c_reaches_it_once():
@@ -169,10 +205,37 @@ def test_a_shell_scripts_programs_are_all_recorded():
     assert {child["parent_pid"] for child in children} == {shell["pid"]}
 
 
+def test_an_orphan_is_still_a_descendant():
+    hog = script("import time; data = b'x' * (200 << 20); time.sleep(1.5)")
+    result = record("sh", "-c", f"({sys.executable} {hog} &) | cat")
+    assert result["memory"]["peak_rss_bytes"] > 200 << 20
+
+
+def test_a_process_that_runs_out_of_descriptors_joins_later():
+    program = script("""
+        import contextlib, os, resource, hotlap
+        resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
+        held = []
+        with contextlib.suppress(OSError):
+            while True:
+                held.append(os.dup(1))
+        while held:
+            with hotlap.zone("work"):
+                os.close(held.pop())
+                if len(held) == 10:
+                    break
+        print(32 - 3 - 10)
+    """)
+    spans = int(hotlap("run", "-o", "run", sys.executable, program).stdout)
+    result = report("run")
+    assert (counts(result), result["lost"]) == ({"work": spans - 3}, {"no_room": 3})
+
+
 def test_exec_keeps_one_row_for_the_process():
-    result = record(SCENARIOS, "exec", "after exec")
+    result = record(SCENARIOS, "exec", "names", "after exec")
     assert counts(result) == {"before exec": 1, "after exec": 1}
     assert len(result["processes"]) == 1
+    assert record(SCENARIOS, "exec", "table")["steps"]["count"] == 2
 
 
 def test_a_child_made_by_the_system_call_alone_exits_cleanly():
@@ -234,6 +297,11 @@ def test_a_finished_recording_is_moved_aside():
     kept = {path: [*counts(report(f"deep/{path}"))] for path in ("run.1", "run.3", "run")}
     assert kept == {"run.1": ["a"], "run.3": ["b"], "run": ["c"]}
     assert Path("deep/run.2").read_text() == "the user's"
+
+
+def test_the_current_directory_is_never_moved_aside():
+    hotlap("run", "-o", ".", "true")
+    assert "current directory" in hotlap("run", "-o", ".", "true", status=125).stderr
 
 
 def test_simultaneous_runs_never_share_a_directory(launch):
