@@ -1,4 +1,4 @@
-/* hotlap: spans, steps and counters for C and C++. Link with -lhotlap.
+/* hotlap: spans, steps, counters and GPU telemetry for C and C++. Link with -lhotlap.
  *
  * Nothing is recorded unless the program runs under `hotlap run` or calls hotlap_start().
  * Every function is thread-safe, and none may be called from a signal handler.
@@ -55,6 +55,67 @@ typedef struct hotlap_site {
     uint64_t line;
 } hotlap_site;
 
+/* What the GPU and the host did during a block of code. One thread at a time may use it. */
+typedef struct hotlap_telemetry hotlap_telemetry;
+
+/* For a device index: the calling thread's CUDA device, or cuda:0 where it has none. */
+#define HOTLAP_CURRENT_DEVICE INT32_MIN
+
+/* Do not wait for queued CUDA work at the block's two ends. */
+#define HOTLAP_TELEMETRY_NO_SYNC 1u
+/* Start DCGM in this process if nothing else gives SM activity. On Volta to Ada that needs root,
+ * and keeps Nsight from the GPU's counters. */
+#define HOTLAP_TELEMETRY_EMBED_DCGM 2u
+/* Sample only SM, tensor and DRAM activity, and begin once their first reading is in. */
+#define HOTLAP_TELEMETRY_ACTIVITY_ONLY 4u
+
+/* Zero always means "the default". New fields go last and leave no padding. */
+typedef struct hotlap_telemetry_options {
+    size_t struct_size;   /* sizeof this struct as the caller compiled it */
+    uint64_t interval_ns; /* between readings of memory; 10 ms by default */
+    uint64_t flags;       /* HOTLAP_TELEMETRY_* */
+    void *cuda_stream;    /* a non-blocking stream to wait for, beside all the blocking ones */
+} hotlap_telemetry_options;
+
+/* These numbers are ABI: add at the end, never renumber. A figure is sampled and covers the whole
+ * device, unless its name says otherwise. One that is no peak and no total is a mean over time. */
+typedef enum hotlap_figure {
+    HOTLAP_TOTAL_MEMORY_BYTES = 0,
+    HOTLAP_BASELINE_MEMORY_BYTES = 1,
+    HOTLAP_PEAK_MEMORY_BYTES = 2,
+    HOTLAP_MEMORY_RISE_BYTES = 3,
+    HOTLAP_PROCESS_PEAK_MEMORY_BYTES = 4,
+    HOTLAP_UTILIZATION_PCT = 5,
+    HOTLAP_PROCESS_UTILIZATION_PCT = 6,
+    HOTLAP_SM_ACTIVE_PCT = 7,
+    HOTLAP_SM_OCCUPANCY_PCT = 8,
+    HOTLAP_TENSOR_ACTIVE_PCT = 9,
+    HOTLAP_DRAM_ACTIVE_PCT = 10,
+    HOTLAP_ENERGY_J = 11,
+    HOTLAP_POWER_W = 12,
+    HOTLAP_PEAK_POWER_W = 13,
+    HOTLAP_PEAK_TEMPERATURE_C = 14,
+    HOTLAP_SM_CLOCK_MHZ = 15,
+    HOTLAP_MEMORY_CLOCK_MHZ = 16,
+    HOTLAP_THROTTLED_PCT = 17,
+    HOTLAP_HOST_CPU_NS = 18,             /* of this process and the children it waited for */
+    HOTLAP_HOST_PEAK_RSS_BYTES = 19,     /* exact, since the process began */
+    HOTLAP_HOST_MEMORY_LIMIT_BYTES = 20, /* of its cgroup */
+    HOTLAP_HOST_ENERGY_J = 21            /* of all CPU packages and their DRAM */
+} hotlap_figure;
+
+/* Only the library makes these, so fields may be added at the end. No string is NULL. */
+typedef struct hotlap_telemetry_summary {
+    uint64_t duration_ns;
+    uint64_t sample_count;    /* readings of the device's memory */
+    uint64_t failed_readings; /* of any kind: they hung, failed or made no sense */
+    int32_t gpu_available;    /* non-zero if any of the GPU's sensors answered */
+    int32_t device_index;
+    const char *gpu_name, *gpu_uuid;
+    const char *throttle_reasons; /* names, with commas between */
+    const char *error;            /* one line on why the peak is missing or in doubt, or "" */
+} hotlap_telemetry_summary;
+
 #ifndef HOTLAP_DISABLE
 
 /* Opens a span on this thread. `name` is copied; NULL gives a span that is not recorded. */
@@ -78,6 +139,34 @@ HOTLAP_API hotlap_status hotlap_start(const hotlap_options *options, hotlap_reco
 
 /* Stops `recording` and frees it, whatever the result. NULL is accepted. */
 HOTLAP_API hotlap_status hotlap_stop(hotlap_recording *recording);
+
+/* Starts sampling the GPU that CUDA calls `device_index`, on a thread of hotlap's. It needs no
+ * recording. `options` may be NULL, and is not kept. A missing or broken GPU is no failure: the
+ * summary says what is wrong. On failure *out is NULL.
+ *
+ * Where this thread has a CUDA context, both ends of the block wait for queued work, unless a graph
+ * is being captured. CUDA is never initialised. Blocks may nest and overlap. */
+HOTLAP_API hotlap_status hotlap_telemetry_begin(int32_t device_index,
+                                                const hotlap_telemetry_options *options,
+                                                hotlap_telemetry **out);
+
+/* Takes the last readings, waiting at most a second for them. A second call does nothing. */
+HOTLAP_API void hotlap_telemetry_end(hotlap_telemetry *block);
+
+/* Before the end, this and the next two tell of the block so far, and what they point to is valid
+ * until the next call on `block`. After the end it is valid until the block is freed. */
+HOTLAP_API const hotlap_telemetry_summary *hotlap_telemetry_summarize(hotlap_telemetry *block);
+
+/* NaN for a figure that is not known, and then *why says why. `why` may be NULL. */
+HOTLAP_API double hotlap_telemetry_figure(hotlap_telemetry *block, hotlap_figure figure,
+                                          const char **why);
+
+/* The same for the newest reading behind a peak or a mean. One that failed or is stale is NaN. */
+HOTLAP_API double hotlap_telemetry_latest(hotlap_telemetry *block, hotlap_figure figure,
+                                          const char **why);
+
+/* Stops sampling if the block has not ended. NULL is accepted. */
+HOTLAP_API void hotlap_telemetry_free(hotlap_telemetry *block);
 
 /* Explains this thread's latest failure. Valid until its next hotlap call. */
 HOTLAP_API const char *hotlap_last_error(void);
@@ -139,6 +228,35 @@ HOTLAP_NOTHING_ hotlap_status hotlap_stop(hotlap_recording *recording)
     return HOTLAP_OK;
 }
 
+HOTLAP_NOTHING_ hotlap_status hotlap_telemetry_begin(int32_t device_index,
+                                                     const hotlap_telemetry_options *options,
+                                                     hotlap_telemetry **out)
+{
+    (void)device_index;
+    (void)options;
+    *out = NULL;
+    return HOTLAP_OK;
+}
+
+HOTLAP_NOTHING_ const hotlap_telemetry_summary *hotlap_telemetry_summarize(hotlap_telemetry *block)
+{
+    static const hotlap_telemetry_summary none = {0, 0, 0, 0, 0, "", "", "", "hotlap is disabled"};
+    (void)block;
+    return &none;
+}
+
+HOTLAP_NOTHING_ double hotlap_telemetry_figure(hotlap_telemetry *block, hotlap_figure figure,
+                                               const char **why)
+{
+    (void)figure;
+    if (why)
+        *why = hotlap_telemetry_summarize(block)->error;
+    return __builtin_nan("");
+}
+
+#define hotlap_telemetry_latest hotlap_telemetry_figure
+#define hotlap_telemetry_end(block) ((void)(block))
+#define hotlap_telemetry_free(block) ((void)(block))
 #define hotlap_end(span) ((void)(span))
 #define hotlap_step() ((void)0)
 #define hotlap_counter(name, value) ((void)(name), (void)(value))

@@ -1,0 +1,93 @@
+/* The blocks that hold what was sampled from GPUs and the host. docs/telemetry.md describes them.
+ */
+#ifndef HL_FORMAT_TELEMETRY_H
+#define HL_FORMAT_TELEMETRY_H
+
+#include "format/file.h"
+
+#define HL_BLOCK_METER ((hl_block_type)32)     /* in a run file */
+#define HL_BLOCK_ALLOCATOR ((hl_block_type)33) /* in a process file */
+#define HL_TOPIC_NO_GPU ((hl_topic)16)         /* why a run file has no GPU's meter */
+
+typedef enum hl_metric {
+    HL_METRIC_MEMORY = 0,         /* bytes */
+    HL_METRIC_PROCESS_MEMORY = 1, /* bytes, of the job's processes together */
+    HL_METRIC_UTILIZATION = 2,    /* this and the next five are in percent */
+    HL_METRIC_PROCESS_UTILIZATION = 3,
+    HL_METRIC_SM_ACTIVE = 4,
+    HL_METRIC_SM_OCCUPANCY = 5,
+    HL_METRIC_TENSOR_ACTIVE = 6,
+    HL_METRIC_DRAM_ACTIVE = 7,
+    HL_METRIC_ENERGY = 8,        /* a counter of joules */
+    HL_METRIC_POWER = 9,         /* watts */
+    HL_METRIC_TEMPERATURE = 10,  /* degrees Celsius */
+    HL_METRIC_SM_CLOCK = 11,     /* MHz */
+    HL_METRIC_MEMORY_CLOCK = 12, /* MHz */
+    HL_METRIC_THROTTLED = 13,    /* 0 or 100 */
+    HL_METRIC_CPU_TIME = 14,     /* a counter of nanoseconds */
+    HL_METRIC_PEAK_RSS = 15,     /* bytes: the live processes' high-water marks, added up */
+    HL_METRIC_COUNT
+} hl_metric;
+
+#define HL_REASON_BYTES 240
+#define HL_DEVICE_TEXT_BYTES 96
+
+/* All readings of one metric. Times count from the meter's start. */
+typedef struct hl_gauge {
+    uint64_t count, failed_count;
+    uint64_t first_ns, last_ns;
+    double first, last, max;
+    double integral, weight_ns;   /* a reading stands for the time since the one before it */
+    char source[8];               /* the sensor, once it has answered */
+    char reason[HL_REASON_BYTES]; /* why the latest attempt gave no reading, or empty */
+} hl_gauge;
+
+/* Falling values at rising times. The peak after any moment is that of the first later stair. */
+#define HL_STAIR_COUNT 16
+typedef struct hl_stairs {
+    uint64_t count;
+    struct {
+        uint64_t ns;
+        double value;
+    } items[HL_STAIR_COUNT];
+} hl_stairs;
+
+#define HL_METER_IS_HOST 1u
+#define HL_METER_IS_MIG 2u           /* energy, power, temperature and clocks are the board's */
+#define HL_METER_COUNTS_RESERVED 4u  /* memory includes what the driver keeps for itself */
+#define HL_METER_INDEX_IS_GUESSED 8u /* the GPUs differ, and CUDA may order them otherwise */
+#define HL_METER_HAS_NO_BASELINE 16u /* the first reading came after the work had begun */
+
+/* Why clocks were held down. These are NVML's bits. */
+#define HL_THROTTLE_POWER_CAP 0x4u
+#define HL_THROTTLE_HARDWARE 0x8u
+#define HL_THROTTLE_SOFTWARE_THERMAL 0x20u
+#define HL_THROTTLE_HARDWARE_THERMAL 0x40u
+#define HL_THROTTLE_POWER_BRAKE 0x80u
+
+/* One GPU, or the host, over one stretch of time. */
+typedef struct hl_meter {
+    hl_block block;
+    uint32_t flags;
+    int32_t index; /* as in cuda:N; -1 for none */
+    uint32_t throttle_reasons;
+    uint32_t gauge_count;    /* a later version may write more */
+    uint64_t capacity_bytes; /* the GPU's memory or the cgroup's limit; zero if unknown */
+    uint64_t start_unix_ns, duration_ns;
+    char uuid[HL_DEVICE_TEXT_BYTES], name[HL_DEVICE_TEXT_BYTES];
+    hl_stairs stairs[HL_METRIC_PROCESS_MEMORY + 1];
+    hl_gauge gauges[HL_METRIC_COUNT];
+} hl_meter;
+
+/* The highest figures that PyTorch's allocator has shown for one device. */
+typedef struct hl_allocator_block {
+    hl_block block;
+    uint32_t device;
+    uint32_t reserved;
+    uint64_t peak_allocated_bytes, peak_reserved_bytes;
+} hl_allocator_block;
+
+_Static_assert(sizeof(hl_gauge) == 320 && offsetof(hl_meter, gauges) == 768, "on-disk layout");
+_Static_assert(sizeof(hl_allocator_block) == 32, "on-disk layout");
+
+#endif

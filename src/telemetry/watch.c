@@ -1,0 +1,95 @@
+#include "telemetry/watch.h"
+
+#include "tally/meter.h"
+
+static void add_device(hl_watch *watch, const hl_gpu_pick *pick)
+{
+    hl_watched *watched = HL_APPEND(watch->watched);
+    if (!watched) {
+        hl_set_reason(&watch->no_gpu, "out of memory");
+        return;
+    }
+    const hl_device *device = watched->device = pick->device;
+    watched->is_spare = pick->is_spare;
+    hl_meter *meter = &watched->meter;
+    meter->flags = pick->is_guess ? HL_METER_INDEX_IS_GUESSED : 0;
+    meter->index = pick->index;
+    meter->gauge_count = HL_METRIC_COUNT;
+    meter->start_unix_ns = watch->opened_unix_ns;
+    hl_copy_text(meter->uuid, sizeof meter->uuid, device->uuid);
+    hl_copy_text(meter->name, sizeof meter->name, device->name);
+}
+
+void hl_watch_add_host(hl_watch *watch, const hl_machine *host)
+{
+    HL_EACH (device, host->devices)
+        add_device(watch, &(hl_gpu_pick){.device = *device, .index = -1});
+}
+
+void hl_watch_add_gpus(hl_watch *watch, const hl_machine *machine)
+{
+    hl_gpu_picks picks;
+    hl_choose_gpus(machine, &watch->choice, &picks, &watch->no_gpu);
+    for (size_t at = 0; at < picks.count; at++)
+        add_device(watch, &picks.items[at]);
+}
+
+hl_meter *hl_watch_meter(const hl_watch *watch, const hl_task *task)
+{
+    if (hl_task_reads(task, watch->metrics))
+        HL_EACH (watched, watch->watched)
+            if (watched->device == task->device)
+                return &watched->meter;
+    return NULL;
+}
+
+bool hl_watch_take(hl_watch *watch, const hl_task *task, const hl_sample *sample, uint64_t now_ns)
+{
+    hl_meter *meter = hl_watch_meter(watch, task);
+    if (!meter)
+        return false;
+    /* An answer to an earlier question, or an average that is mostly of earlier time, is not this
+     * watch's. */
+    uint64_t since_ns = sample->since_ns ? sample->since_ns : task->asked_ns;
+    bool is_ours = task->asked_ns >= watch->opened_ns &&
+                   hl_excess(watch->opened_ns, since_ns) <= now_ns - watch->opened_ns;
+    double peak = meter->gauges[HL_METRIC_MEMORY].max;
+
+    for (hl_metric metric = 0; metric < HL_METRIC_COUNT; metric++) {
+        hl_gauge *gauge = &meter->gauges[metric];
+        uint32_t answered = sample->present | (sample->is_final ? 0 : sample->absent);
+        if (!gauge->source[0] && answered & HL_BIT(metric))
+            hl_copy_text(gauge->source, sizeof gauge->source, task->probe.source);
+        if (is_ours && sample->present & HL_BIT(metric)) {
+            hl_meter_add(meter, metric, sample->values[metric], now_ns - watch->opened_ns);
+        } else if ((sample->failed | sample->absent) & HL_BIT(metric)) {
+            gauge->failed_count += (sample->failed & HL_BIT(metric)) != 0;
+            hl_copy_text(gauge->reason, sizeof gauge->reason, sample->reason.text);
+        }
+    }
+    if (is_ours)
+        meter->throttle_reasons |= sample->throttle_reasons;
+    return meter->gauges[HL_METRIC_MEMORY].max > peak;
+}
+
+void hl_watch_bring_up_to_date(hl_watch *watch, uint64_t now_ns)
+{
+    HL_EACH (watched, watch->watched) {
+        watched->meter.flags |= watched->device->flags;
+        watched->meter.capacity_bytes = watched->device->capacity_bytes;
+        watched->meter.duration_ns = now_ns - watch->opened_ns;
+        for (hl_metric metric = 0; metric < HL_METRIC_COUNT; metric++) {
+            hl_gauge *gauge = &watched->meter.gauges[metric];
+            if (!gauge->count && !gauge->failed_count)
+                hl_copy_text(gauge->reason, sizeof gauge->reason,
+                             watch->metrics & HL_BIT(metric) ? watched->device->reasons[metric].text
+                                                             : "it was not asked for");
+        }
+    }
+}
+
+void hl_watch_free(hl_watch *watch)
+{
+    HL_VECTOR_FREE(watch->watched);
+    hl_gpu_choice_free(&watch->choice);
+}
