@@ -1,3 +1,4 @@
+#include "cli/doctor.h"
 #include "cli/options.h"
 
 #include <fcntl.h>
@@ -5,14 +6,16 @@
 #include <string.h>
 #include <unistd.h>
 
-static const hl_command *const commands[] = {&hl_run_command, &hl_report_command};
+static const hl_command *const commands[] = {&hl_run_command, &hl_report_command,
+                                             &hl_doctor_command};
 
 static void show_usage(FILE *stream)
 {
     fputs("hotlap shows where a machine-learning job's time and memory go.\n\n", stream);
     for (size_t at = 0; at < HL_COUNT(commands); at++)
-        fprintf(stream, "  hotlap %s [OPTION...] %s\n      %s\n", commands[at]->name,
-                commands[at]->operands, commands[at]->summary);
+        fprintf(stream, "  hotlap %s [OPTION...]%s%s\n      %s\n", commands[at]->name,
+                commands[at]->operands[0] ? " " : "", commands[at]->operands,
+                commands[at]->summary);
     fputs("\n`hotlap COMMAND --help` lists a command's options.\n", stream);
 }
 
