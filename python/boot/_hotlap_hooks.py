@@ -1,7 +1,7 @@
-"""Tells libhotlap when PyTorch is imported, and of an uncaught exception.
+"""Tells libhotlap when PyTorch is imported, of its allocator's peaks, and of an uncaught exception.
 
 Under `hotlap run` this loads in every Python 3.8 or later, whether or not hotlap is installed
-there. It imports nothing until one of the two happens, and nothing that goes wrong in it may reach
+there. It imports nothing until one of those happens, and nothing that goes wrong in it may reach
 the program.
 """
 
@@ -21,12 +21,15 @@ if TYPE_CHECKING:
 
 _SONAME = "libhotlap.so.1"
 _CHECK_NAME = "hotlap::check"
+_ALLOCATOR_INTERVAL_SEC = 0.5
 
 _library_path = os.environ.get("HOTLAP_LIBRARY", _SONAME)
 _library: Any = None
 _lock = _thread.allocate_lock()
 _has_joined_run = False
 _noted_exception = False
+_watches_allocator = False
+_is_exiting = False
 
 
 def _load_library() -> Any:
@@ -54,6 +57,56 @@ def _encode(text: str) -> bytes:
     return text.replace("\0", "\\0").encode("utf-8", "backslashreplace")
 
 
+# ---- PyTorch's allocator ----
+
+
+def _note_allocator() -> None:
+    try:
+        cuda = sys.modules["torch"].cuda
+        for device in range(cuda.device_count() if cuda.is_initialized() else 0):
+            stats = cuda.memory_stats_as_nested_dict(device)
+            peaks = [stats[key]["all"]["peak"] for key in ("allocated_bytes", "reserved_bytes")]
+            if any(peaks):
+                from ctypes import c_uint64
+
+                _call("hotlap_note_allocator", device, *map(c_uint64, peaks))
+    except Exception:
+        pass
+
+
+def _poll_allocator() -> None:
+    """For a process that is killed, or that resets its statistics as it goes."""
+    import time
+
+    while not _is_exiting:
+        _note_allocator()
+        time.sleep(_ALLOCATOR_INTERVAL_SEC)
+
+
+def _start_polling_allocator() -> None:
+    try:
+        _thread.start_new_thread(_poll_allocator, ())
+    except Exception:
+        pass
+
+
+def _note_last_allocator() -> None:
+    global _is_exiting
+    _is_exiting = True
+    _note_allocator()
+
+
+def _watch_allocator(torch: Any) -> None:
+    global _watches_allocator
+    if _has_joined_run and not _watches_allocator:
+        _watches_allocator = True
+        try:
+            # PyTorch calls this once the program has initialised CUDA, if it ever does.
+            torch.cuda._lazy_call(_start_polling_allocator)
+        except Exception:
+            pass
+
+
 # ---- PyTorch ----
 
 
@@ -79,6 +132,7 @@ def _hook(torch: ModuleType) -> None:
         finally:
             _lock.release()
     _call("hotlap_pytorch_update")
+    _watch_allocator(torch)
 
 
 class _TorchLoader:
@@ -200,4 +254,5 @@ def join_run() -> None:
     if not _has_joined_run and os.environ.get("HOTLAP_RECORDING"):
         _has_joined_run = True
         _watch_exceptions()
+        atexit.register(_note_last_allocator)
         follow_recording()

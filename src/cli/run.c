@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #define FIRST_PAUSE_NS (20 * HL_NS_PER_MS)
+#define LONGEST_INTERVAL_MS 3600000
 
 typedef struct run_settings {
     hl_keeper_options recording;
@@ -40,6 +41,17 @@ static hotlap_status parse_timeline_size(const char *text, void *place)
     return HOTLAP_OK;
 }
 
+static hotlap_status parse_interval(const char *text, void *place)
+{
+    char *end;
+    double ms = strtod(text, &end);
+    if (end == text || (*end && strcmp(end, "ms") != 0) || !(ms >= 1 && ms <= LONGEST_INTERVAL_MS))
+        return HL_FAIL(HOTLAP_ERR_ARGUMENT, "'%s' is not a number of milliseconds from 1 to %d",
+                       text, LONGEST_INTERVAL_MS);
+    *(uint64_t *)place = (uint64_t)(ms * (double)HL_NS_PER_MS);
+    return HOTLAP_OK;
+}
+
 static const hl_option options[] = {
     {"output", 'o', "DIR", hl_parse_text, offsetof(run_settings, recording.directory),
      "record here instead of under hotlap-runs/"},
@@ -49,6 +61,8 @@ static const hl_option options[] = {
     {"top", 0, "N", hl_parse_top, offsetof(run_settings, style.top), "show N rows; 0 for all"},
     {"no-ops", 0, NULL, hl_parse_switch, offsetof(run_settings, has_no_ops),
      "leave PyTorch unhooked"},
+    {"interval", 0, "MS", parse_interval, offsetof(run_settings, recording.interval_ns),
+     "read GPU memory this often; 100 by default"},
     {"timeline-size", 0, "SIZE", parse_timeline_size,
      offsetof(run_settings, recording.timeline_bytes),
      "disk for the timeline; 256M by default, 0 for none"},
@@ -172,7 +186,8 @@ static int run_command(char **argv)
         supervise(&run);
     else
         run.end = hl_job_wait(&run.job);
-    return hl_job_mirror(&run.end);
+    /* exit() would wait for a GPU driver that is still loading, and run its exit handlers. */
+    _exit(hl_job_mirror(&run.end));
 }
 
 const hl_command hl_run_command = {

@@ -42,5 +42,7 @@ HOTLAP_API const hotlap_bindings *hotlap_get_bindings(void);
 /* Called through ctypes, by a Python that need not have the package. */
 HOTLAP_API void hotlap_note_exception(const char *type, const char *message, const char *file,
                                       int line);
+HOTLAP_API void hotlap_note_allocator(uint32_t device, uint64_t allocated_bytes,
+                                      uint64_t reserved_bytes);
 
 #endif

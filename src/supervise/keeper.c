@@ -52,6 +52,7 @@ static hotlap_status write_run_file(hl_keeper *keeper)
         hl_image_add_text(&image, HL_TOPIC_LIVE_DIRECTORY, keeper->live.text,
                           strlen(keeper->live.text));
     hl_descendants_write(&keeper->descendants, &image);
+    hl_monitor_write(&keeper->monitor, &image);
 
     hl_path path;
     int locked_fd = -1;
@@ -153,6 +154,7 @@ hotlap_status hl_keeper_open(hl_keeper *keeper, const hl_keeper_options *options
         .run_id = hl_random_id(),
         .start_monotonic_ns = hl_monotonic_ns(),
         .run_fd = -1,
+        .interval_ns = options->interval_ns,
     };
     if (options->directory) {
         HL_TRY(hl_claim_directory(&keeper->claim, options->directory));
@@ -201,6 +203,7 @@ void hl_keeper_note_start(hl_keeper *keeper, const hl_job *job)
     keeper->run.start_unix_ns = job->start_unix_ns;
     keeper->start_monotonic_ns = job->start_monotonic_ns;
     hl_descendants_start(&keeper->descendants, job->pid, &keeper->command);
+    hl_monitor_start(&keeper->monitor, keeper->interval_ns, &keeper->descendants);
 }
 
 /* A fold that fails is tried again, and loses nothing meanwhile. */
@@ -216,6 +219,7 @@ uint64_t hl_keeper_tend(hl_keeper *keeper)
     hl_descendants_update(&keeper->descendants, true);
     uint64_t pause_ns = (hl_clock_ns(CLOCK_THREAD_CPUTIME_ID) - work_start_ns) * PAUSE_PER_WORK;
     pause_ns = HL_MIN(HL_MAX(pause_ns, SHORTEST_PAUSE_NS), LONGEST_PAUSE_NS);
+    hl_monitor_follow(&keeper->monitor, &keeper->descendants);
     bound_exited_processes(keeper);
 
     uint64_t now = hl_monotonic_ns();
@@ -266,6 +270,8 @@ static hotlap_status publish_everything(hl_keeper *keeper)
 hotlap_status hl_keeper_close(hl_keeper *keeper, const hl_job_end *end)
 {
     note_end(keeper, end);
+    hl_monitor_follow(&keeper->monitor, &keeper->descendants);
+    hl_monitor_finish(&keeper->monitor, &keeper->run);
     bound_exited_processes(keeper);
     hl_seal_exited(keeper->live.text);
     hl_ring_finish(&keeper->ring);

@@ -7,12 +7,14 @@
 #include "record/directory.h"
 #include "supervise/fold.h"
 #include "supervise/job.h"
+#include "supervise/monitor.h"
 #include "supervise/publish.h"
 
 typedef struct hl_keeper_options {
     const char *directory; /* NULL for a new one under hl_runs_directory() */
     uint64_t timeline_bytes;
     uint32_t ring_options;
+    uint64_t interval_ns; /* between readings of GPU memory; zero for the default */
     char *const *command;
 } hl_keeper_options;
 
@@ -28,6 +30,8 @@ typedef struct hl_keeper {
     hl_buffer command, failure;
 
     hl_descendants descendants;
+    uint64_t interval_ns;
+    hl_monitor monitor;
     hl_folder folder;
     hl_publisher publisher;
     uint64_t next_write_ns;
