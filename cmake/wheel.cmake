@@ -1,4 +1,4 @@
-# The wheel: two extensions, the library beside them, and the program in the environment's bin/.
+# The wheel: the extensions, the library beside them, and the program in the environment's bin/.
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 
 function(add_extension name)
@@ -13,6 +13,10 @@ endfunction()
 add_extension(_record record.c zone.c tasks.c)
 target_link_libraries(_record PRIVATE hotlap)
 set_target_properties(_record PROPERTIES INSTALL_RPATH $ORIGIN)
+
+add_extension(_telemetry telemetry.c ../../src/telemetry/cuda.c)
+target_link_libraries(_telemetry PRIVATE hotlap hotlap_core)
+set_target_properties(_telemetry PROPERTIES INSTALL_RPATH $ORIGIN)
 
 add_extension(_report report.c)
 target_link_libraries(_report PRIVATE hotlap_report)

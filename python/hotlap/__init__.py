@@ -4,23 +4,62 @@ with hotlap.profile():
     train()
 """
 
+import importlib
+from typing import TYPE_CHECKING
+
 import _hotlap_hooks
 
 from hotlap._profile import profile
 from hotlap._record import __version__, counter, step, zone
 from hotlap._results import KeyAverage, KeyAverages, Report, load
 
+if TYPE_CHECKING:
+    from hotlap._telemetry_activity import get_sm_metrics, setup_dcgm, teardown_dcgm
+    from hotlap._telemetry_block import GPUProfiler
+    from hotlap._telemetry_calls import profile_call, profile_vram
+    from hotlap._telemetry_result import TelemetryResult
+
 __all__ = [
+    "GPUProfiler",
     "KeyAverage",
     "KeyAverages",
     "Report",
+    "TelemetryResult",
     "__version__",
     "counter",
+    "get_sm_metrics",
     "load",
     "profile",
+    "profile_call",
+    "profile_vram",
+    "setup_dcgm",
     "step",
+    "teardown_dcgm",
     "zone",
 ]
+
+# Imported on first use, which keeps pydantic and logging out of `import hotlap`.
+_LAZY_NAMES = {
+    "GPUProfiler": "_telemetry_block",
+    "TelemetryResult": "_telemetry_result",
+    "get_sm_metrics": "_telemetry_activity",
+    "profile_call": "_telemetry_calls",
+    "profile_vram": "_telemetry_calls",
+    "setup_dcgm": "_telemetry_activity",
+    "teardown_dcgm": "_telemetry_activity",
+}
+
+if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY_NAMES:
+            raise AttributeError(f"module 'hotlap' has no attribute {name!r}")
+        module = importlib.import_module(f"hotlap.{_LAZY_NAMES[name]}")
+        return globals().setdefault(name, getattr(module, name))
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LAZY_NAMES})
+
 
 # For a Python that `hotlap run` could not reach through its environment.
 _hotlap_hooks.join_run()

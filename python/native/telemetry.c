@@ -1,0 +1,159 @@
+/* hotlap._telemetry: hotlap_telemetry_* for Python. A block is a capsule, which frees it. */
+#include "errors.h"
+#include "tally/meter.h"
+#include "telemetry/cuda.h"
+
+#include <math.h>
+
+#define BLOCK_CAPSULE "hotlap.telemetry"
+
+static void free_block(PyObject *capsule)
+{
+    hotlap_telemetry_free(PyCapsule_GetPointer(capsule, BLOCK_CAPSULE));
+}
+
+static PyObject *begin(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    int index;
+    unsigned long long interval_ns, flags;
+    if (!PyArg_ParseTuple(arguments, "iKK", &index, &interval_ns, &flags))
+        return NULL;
+    hotlap_telemetry_options options = {sizeof options, interval_ns, flags, NULL};
+    hotlap_telemetry *block;
+    PyThreadState *thread = PyEval_SaveThread();
+    hotlap_status status = hotlap_telemetry_begin(index, &options, &block);
+    PyEval_RestoreThread(thread);
+    if (status != HOTLAP_OK)
+        return hl_raise(status, hotlap_last_error(), 0);
+    PyObject *capsule = PyCapsule_New(block, BLOCK_CAPSULE, free_block);
+    if (!capsule)
+        hotlap_telemetry_free(block);
+    return capsule;
+}
+
+static PyObject *end(PyObject *module, PyObject *capsule)
+{
+    (void)module;
+    hotlap_telemetry *block = PyCapsule_GetPointer(capsule, BLOCK_CAPSULE);
+    if (!block)
+        return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    hotlap_telemetry_end(block);
+    PyEval_RestoreThread(thread);
+    Py_RETURN_NONE;
+}
+
+/* None for no text. Drivers' and users' strings need not be UTF-8. */
+static PyObject *text_or_none(const char *text)
+{
+    if (!text || !text[0])
+        Py_RETURN_NONE;
+    return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "backslashreplace");
+}
+
+static PyObject *summarize(PyObject *module, PyObject *capsule)
+{
+    (void)module;
+    hotlap_telemetry *block = PyCapsule_GetPointer(capsule, BLOCK_CAPSULE);
+    if (!block)
+        return NULL;
+    const hotlap_telemetry_summary *summary = hotlap_telemetry_summarize(block);
+    return Py_BuildValue(
+        "{sd sN sN si sN sN sK sK sN}", "duration_sec", (double)summary->duration_ns / 1e9,
+        "gpu_available", PyBool_FromLong(summary->gpu_available), "error_message",
+        text_or_none(summary->error), "device_index", (int)summary->device_index, "gpu_name",
+        text_or_none(summary->gpu_name), "gpu_uuid", text_or_none(summary->gpu_uuid),
+        "sample_count", (unsigned long long)summary->sample_count, "failed_readings",
+        (unsigned long long)summary->failed_readings, "throttle_reasons",
+        text_or_none(summary->throttle_reasons));
+}
+
+static PyObject *ask(double (*function)(hotlap_telemetry *, hotlap_figure, const char **),
+                     PyObject *arguments)
+{
+    PyObject *capsule;
+    int which;
+    if (!PyArg_ParseTuple(arguments, "Oi", &capsule, &which))
+        return NULL;
+    hotlap_telemetry *block = PyCapsule_GetPointer(capsule, BLOCK_CAPSULE);
+    if (!block)
+        return NULL;
+    const char *why;
+    double number = function(block, (hotlap_figure)which, &why);
+    return isnan(number) ? Py_BuildValue("ON", Py_None, text_or_none(why))
+                         : Py_BuildValue("dO", number, Py_None);
+}
+
+static PyObject *figure(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    return ask(hotlap_telemetry_figure, arguments);
+}
+
+static PyObject *latest(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    return ask(hotlap_telemetry_latest, arguments);
+}
+
+static PyObject *is_capturing(PyObject *module, PyObject *number)
+{
+    (void)module;
+    void *stream = PyLong_AsVoidPtr(number);
+    return PyErr_Occurred() ? NULL : PyBool_FromLong(hl_cuda_is_capturing(stream));
+}
+
+static PyMethodDef functions[] = {
+    {"begin", begin, METH_VARARGS, NULL},
+    {"end", end, METH_O, NULL},
+    {"summarize", summarize, METH_O, NULL},
+    {"figure", figure, METH_VARARGS, NULL},
+    {"latest", latest, METH_VARARGS, NULL},
+    {"is_capturing", is_capturing, METH_O, NULL},
+    {0},
+};
+
+#define CONSTANT(name) {#name, HOTLAP_##name}
+
+static const struct {
+    const char *name;
+    long value;
+} constants[] = {
+    CONSTANT(CURRENT_DEVICE),
+    CONSTANT(TELEMETRY_NO_SYNC),
+    CONSTANT(TELEMETRY_EMBED_DCGM),
+    CONSTANT(TELEMETRY_ACTIVITY_ONLY),
+};
+
+static bool add_constants(PyObject *module)
+{
+    for (size_t at = 0; at < HL_COUNT(constants); at++)
+        if (PyModule_AddIntConstant(module, constants[at].name, constants[at].value) != 0)
+            return false;
+    /* Each figure by its key in the report, with "host_" before the host's. */
+    PyObject *numbers = PyDict_New();
+    bool is_whole = numbers != NULL;
+    for (hotlap_figure at = 0; is_whole && at < HL_FIGURE_COUNT; at++) {
+        PyObject *key = PyUnicode_FromFormat("%s%s", at >= HL_FIRST_HOST_FIGURE ? "host_" : "",
+                                             hl_figure_key(at));
+        PyObject *number = PyLong_FromLong(at);
+        is_whole = key && number && PyDict_SetItem(numbers, key, number) == 0;
+        Py_XDECREF(key);
+        Py_XDECREF(number);
+    }
+    is_whole = is_whole && PyModule_AddObjectRef(module, "FIGURES", numbers) == 0;
+    Py_XDECREF(numbers);
+    return is_whole;
+}
+
+PyMODINIT_FUNC PyInit__telemetry(void);
+PyMODINIT_FUNC PyInit__telemetry(void)
+{
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "hotlap._telemetry",
+                                     .m_size = -1, .m_methods = functions};
+    PyObject *module = PyModule_Create(&definition);
+    if (module && !add_constants(module))
+        Py_CLEAR(module);
+    return module;
+}
