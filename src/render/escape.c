@@ -2,29 +2,6 @@
 
 #include <string.h>
 
-size_t hl_decode_utf8(const char *text, size_t length, uint32_t *code_point)
-{
-    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
-    unsigned char lead = (unsigned char)text[0];
-    *code_point = lead;
-    if (lead < 0x80)
-        return 1;
-
-    size_t size = (size_t)__builtin_clz(~((unsigned)lead << 24));
-    if (size < 2 || size > 4 || size > length)
-        return 0;
-    uint32_t value = lead & (0x7fu >> size);
-    for (size_t at = 1; at < size; at++) {
-        if ((text[at] & 0xc0) != 0x80)
-            return 0;
-        value = value << 6 | (text[at] & 0x3f);
-    }
-    if (value < least[size] || value > 0x10ffff || (value >= 0xd800 && value <= 0xdfff))
-        return 0;
-    *code_point = value;
-    return size;
-}
-
 /* Control characters, line separators, and the marks that reorder the text around them. */
 static bool can_steer(uint32_t code)
 {

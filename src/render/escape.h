@@ -3,10 +3,7 @@
 #ifndef HL_RENDER_ESCAPE_H
 #define HL_RENDER_ESCAPE_H
 
-#include "base/buffer.h"
-
-/* The length of the valid UTF-8 sequence at `text`, or 0. `length` must not be 0. */
-size_t hl_decode_utf8(const char *text, size_t length, uint32_t *code_point);
+#include "base/utf8.h"
 
 /* On one line, with anything that could steer a terminal written as an escape. */
 void hl_add_printable(hl_buffer *out, const char *text, size_t length);
