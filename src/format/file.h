@@ -58,7 +58,11 @@ typedef enum hl_block_type {
     HL_BLOCK_RUN = 12,
     HL_BLOCK_SIGHTING = 13,
     HL_BLOCK_FOLD = 14,
-    HL_BLOCK_RING = 15
+    HL_BLOCK_RING = 15,
+    HL_BLOCK_DEVICE = 16,
+    HL_BLOCK_KERNEL = 17,
+    HL_BLOCK_PEAKS = 18,
+    HL_BLOCK_HISTORY = 19
 } hl_block_type;
 
 typedef struct hl_block {

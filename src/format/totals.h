@@ -10,6 +10,7 @@ typedef enum hl_kind {
     HL_KIND_ZONE = 1,
     HL_KIND_RUNTIME = 2,
     HL_KIND_COUNTER = 3,
+    HL_KIND_KERNEL = 4,
     HL_KIND_COUNT
 } hl_kind;
 
@@ -27,6 +28,11 @@ typedef enum hl_loss {
     HL_LOST_TIMELINE_CHUNKS = 9,
     HL_LOST_PROCESSES = 10,
     HL_LOST_FILES = 11,
+    HL_LOST_TRUNCATED_TRACES = 16,
+    HL_LOST_BAD_TIMES = 17,
+    HL_LOST_LATE_ACTIVITIES = 18,
+    HL_LOST_KERNEL_NAMES = 19,
+    HL_LOST_DEVICES = 20,
     HL_LOSS_COUNT
 } hl_loss;
 
@@ -51,11 +57,12 @@ typedef struct hl_name_block {
  * it: the nodes count both, and the merged_ fields say how much to take off again. */
 typedef struct hl_row_block {
     hl_block block;
-    hl_offset name; /* zero in the row that holds step times */
+    hl_offset name; /* zero in a row that holds step times or launch delays */
     uint32_t reserved;
     uint64_t merged_count;
     uint64_t merged_ticks;
     hl_offset pages[HL_BUCKET_PAGES]; /* the histogram, a page added when first needed */
+    uint64_t merged_device_ns;
 } hl_row_block;
 
 typedef struct hl_buckets_block {
@@ -74,7 +81,7 @@ typedef struct hl_node_block {
     uint64_t max_ticks;
     hl_offset location; /* kept for a source location */
     hl_offset detail;   /* kept for a string such as input shapes */
-    uint64_t reserved;
+    uint64_t device_ns; /* of the activities launched with this as the innermost span */
 } hl_node_block;
 
 typedef struct hl_counter_block {
@@ -99,7 +106,7 @@ typedef struct hl_summary_block {
 } hl_summary_block;
 
 _Static_assert(sizeof(hl_node_block) == HL_BLOCK_ALIGN, "ending a span touches one line of a node");
-_Static_assert(sizeof(hl_row_block) == 152, "on-disk layout");
+_Static_assert(sizeof(hl_row_block) == 160, "on-disk layout");
 _Static_assert(sizeof(hl_counter_block) == 72, "on-disk layout");
 _Static_assert(sizeof(hl_summary_block) == 296, "on-disk layout");
 

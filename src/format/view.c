@@ -1,5 +1,7 @@
 #include "format/view.h"
 
+#include "format/device.h"
+#include "format/history.h"
 #include "format/process.h"
 #include "format/run.h"
 #include "format/timeline.h"
@@ -30,6 +32,10 @@ static const size_t least_size[] = {
     [HL_BLOCK_SIGHTING] = sizeof(hl_sighting_block),
     [HL_BLOCK_FOLD] = sizeof(hl_fold_block),
     [HL_BLOCK_RING] = sizeof(hl_ring_block),
+    [HL_BLOCK_DEVICE] = sizeof(hl_device_block),
+    [HL_BLOCK_KERNEL] = sizeof(hl_kernel_block),
+    [HL_BLOCK_PEAKS] = sizeof(hl_peaks_block),
+    [HL_BLOCK_HISTORY] = sizeof(hl_history_block),
 };
 
 /* The block without which a file of each kind means nothing. */
@@ -96,6 +102,17 @@ static bool node_is_sound(const hl_view *view, const hl_node_block *node)
 
 #define AS(type) ((const hl_##type##_block *)block)
 
+static bool kernel_is_sound(const hl_view *view, const hl_kernel_block *kernel)
+{
+    const hl_name_block *name = hl_view_at(view, kernel->name, HL_BLOCK_NAME);
+    return name && name->kind == HL_KIND_KERNEL;
+}
+
+static bool history_is_sound(const hl_history_block *history)
+{
+    return history->name[sizeof history->name - 1] == '\0';
+}
+
 /* Only earlier blocks have a type yet, so a reference that passes cannot make a loop. */
 static bool block_is_sound(const hl_view *view, const hl_block *block)
 {
@@ -122,6 +139,12 @@ static bool block_is_sound(const hl_view *view, const hl_block *block)
         return AS(fold)->replaced_count <= (block->size - sizeof(hl_fold_block)) / sizeof(uint64_t);
     case HL_BLOCK_RING:
         return ring_is_sound(AS(ring));
+    case HL_BLOCK_DEVICE:
+        return hl_view_at(view, ((const hl_device_block *)block)->delay_row, HL_BLOCK_ROW);
+    case HL_BLOCK_KERNEL:
+        return kernel_is_sound(view, (const hl_kernel_block *)block);
+    case HL_BLOCK_HISTORY:
+        return history_is_sound((const hl_history_block *)block);
     default:
         return true;
     }

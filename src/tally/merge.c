@@ -1,5 +1,6 @@
 #include "tally/merge.h"
 
+#include "tally/device.h"
 #include "tally/histogram.h"
 #include "tally/series.h"
 
@@ -53,9 +54,26 @@ static void merge_node(const merge_job *job, const hl_node_block *from)
     to->count += from->count * job->sign;
     to->total_ticks += signed_ns(job, from->total_ticks);
     to->self_ticks += signed_ns(job, from->self_ticks);
+    to->device_ns += from->device_ns * job->sign;
     to->max_ticks = HL_MAX(to->max_ticks, hl_ticks_to_ns(from->max_ticks, job->rate));
     *place_of(job, offset) = place;
     *place_of(job, from->row) = to->row;
+}
+
+static void merge_histogram(const merge_job *job, hl_row_block *to, const hl_row_block *from,
+                            hl_rate rate)
+{
+    for (unsigned page = 0; page < HL_BUCKET_PAGES; page++) {
+        const hl_buckets_block *buckets =
+            hl_view_at(job->view, from->pages[page], HL_BLOCK_BUCKETS);
+        for (unsigned at = 0; buckets && at < HL_BUCKETS_PER_PAGE; at++) {
+            if (!buckets->counts[at])
+                continue;
+            uint64_t ticks = hl_bucket_middle(page * HL_BUCKETS_PER_PAGE + at);
+            hl_histogram_add(&job->sum->tally, to, hl_ticks_to_ns(ticks, rate),
+                             buckets->counts[at] * job->sign);
+        }
+    }
 }
 
 static void merge_row(const merge_job *job, const hl_row_block *from)
@@ -66,18 +84,49 @@ static void merge_row(const merge_job *job, const hl_row_block *from)
     hl_row_block *to = hl_block_at(job->sum->tally.base, place);
     to->merged_count += from->merged_count * job->sign;
     to->merged_ticks += signed_ns(job, from->merged_ticks);
+    to->merged_device_ns += from->merged_device_ns * job->sign;
+    merge_histogram(job, to, from, job->rate);
+}
 
-    for (unsigned page = 0; page < HL_BUCKET_PAGES; page++) {
-        const hl_buckets_block *buckets =
-            hl_view_at(job->view, from->pages[page], HL_BLOCK_BUCKETS);
-        for (unsigned at = 0; buckets && at < HL_BUCKETS_PER_PAGE; at++) {
-            if (!buckets->counts[at])
-                continue;
-            uint64_t ticks = hl_bucket_middle(page * HL_BUCKETS_PER_PAGE + at);
-            hl_histogram_add(&job->sum->tally, to, hl_ticks_to_ns(ticks, job->rate),
-                             buckets->counts[at] * job->sign);
-        }
+static void merge_kernel(const merge_job *job, const hl_kernel_block *from)
+{
+    hl_name name = hl_name_in(hl_view_at(job->view, from->name, HL_BLOCK_NAME));
+    hl_kernel_block *to = hl_tally_kernel(&job->sum->tally, &name);
+    if (!to) {
+        hl_tally_lose(&job->sum->tally, HL_LOST_KERNEL_NAMES, from->count * job->sign);
+        return;
     }
+    to->count += from->count * job->sign;
+    to->total_ns += from->total_ns * job->sign;
+}
+
+static void merge_device(const merge_job *job, const hl_device_block *from)
+{
+    hl_tally *tally = &job->sum->tally;
+    hl_device_block *to = hl_tally_device(tally, from->device);
+    if (!to) {
+        for (hl_activity_kind kind = 0; kind < HL_ACTIVITY_KINDS; kind++)
+            hl_tally_lose(tally, HL_LOST_DEVICES,
+                          from->totals.of[HL_DEVICE_COUNTS + kind] * job->sign);
+        return;
+    }
+    hl_device_totals_add(&to->totals, &from->totals, job->sign);
+    to->max_delay_ns = HL_MAX(to->max_delay_ns, from->max_delay_ns);
+    merge_histogram(job, hl_block_at(tally->base, to->delay_row),
+                    hl_view_at(job->view, from->delay_row, HL_BLOCK_ROW), HL_RATE_ONE);
+}
+
+/* A peak cannot be taken away again, so a window has those since the recorder started. */
+static void merge_devices(const merge_job *job)
+{
+    const hl_view *view = job->view;
+    for (const void *kernel = NULL; (kernel = hl_view_next(view, kernel, HL_BLOCK_KERNEL));)
+        merge_kernel(job, kernel);
+    for (const void *device = NULL; (device = hl_view_next(view, device, HL_BLOCK_DEVICE));)
+        merge_device(job, device);
+    for (const hl_peaks_block *peaks = NULL; (peaks = hl_view_next(view, peaks, HL_BLOCK_PEAKS));)
+        hl_tally_allocator(&job->sum->tally, peaks->device, peaks->peak_allocated_bytes,
+                           peaks->peak_reserved_bytes);
 }
 
 static void merge_counter(const merge_job *job, const hl_counter_block *from)
@@ -107,10 +156,28 @@ hotlap_status hl_sum_merge(hl_sum *sum, const hl_view *view, hl_rate rate, hl_si
         merge_row(&job, row);
     for (const void *counter = NULL; (counter = hl_view_next(view, counter, HL_BLOCK_COUNTER));)
         merge_counter(&job, counter);
+    merge_devices(&job);
 
     const hl_summary_block *summary = hl_view_next(view, NULL, HL_BLOCK_SUMMARY);
     for (hl_loss cause = 0; summary && cause < HL_LOSS_COUNT; cause++)
         hl_tally_lose(&sum->tally, cause, summary->lost[cause] * job.sign);
     free(job.places);
     return HOTLAP_OK;
+}
+
+hotlap_status hl_sum_add_tally(hl_sum *sum, const hl_tally *tally)
+{
+    /* This process made the blocks, so the view borrows them and has only to index them. */
+    hl_view view = {.image = {.bytes = tally->base, .size = hl_tally_size(tally)}};
+    view.types = calloc(view.image.size / HL_BLOCK_ALIGN, 1);
+    if (!view.types)
+        return HL_FAIL_MEMORY();
+    for (size_t at = sizeof(hl_file_header); at < view.image.size;) {
+        const hl_block *block = hl_block_at(tally->base, (hl_offset)at);
+        view.types[at / HL_BLOCK_ALIGN] = (uint8_t)block->type;
+        at += block->size;
+    }
+    hotlap_status status = hl_sum_merge(sum, &view, HL_RATE_ONE, HL_ADD);
+    free(view.types);
+    return status;
 }

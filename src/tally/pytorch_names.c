@@ -18,10 +18,15 @@ bool hl_pytorch_hides(const char *name, size_t length)
     return false;
 }
 
-void hl_pytorch_unnumber(const char **name, size_t *length)
+bool hl_pytorch_is_step(const char *name, size_t length)
 {
     static const char numbered[] = "ProfilerStep#";
-    if (*length >= sizeof numbered - 1 && memcmp(*name, numbered, sizeof numbered - 1) == 0) {
+    return length >= sizeof numbered - 1 && memcmp(name, numbered, sizeof numbered - 1) == 0;
+}
+
+void hl_pytorch_unnumber(const char **name, size_t *length)
+{
+    if (hl_pytorch_is_step(*name, *length)) {
         *name = "ProfilerStep*";
         *length = strlen(*name);
     }

@@ -7,6 +7,9 @@
 /* Whether this operator is left out altogether. */
 bool hl_pytorch_hides(const char *name, size_t length);
 
+/* Whether this is "ProfilerStep#" and a number. */
+bool hl_pytorch_is_step(const char *name, size_t length);
+
 /* Turns "ProfilerStep#12" into "ProfilerStep*", and leaves other names alone. */
 void hl_pytorch_unnumber(const char **name, size_t *length);
 

@@ -130,6 +130,7 @@ void hl_tally_release(hl_tally *tally)
 {
     hl_map_free(&tally->names);
     hl_map_free(&tally->counters);
+    hl_map_free(&tally->device_blocks);
 }
 
 hotlap_status hl_tally_new(hl_tally *tally, hl_file_kind kind, const hl_tally_limits *limits)

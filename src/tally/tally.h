@@ -36,8 +36,9 @@ typedef struct hl_tally {
 
     hl_summary_block *summary;
     hl_offset overflow_name;
-    hl_map names;    /* a name's hash -> its block */
-    hl_map counters; /* a name's hash -> its counter */
+    hl_map names;         /* a name's hash -> its block */
+    hl_map counters;      /* a name's hash -> its counter */
+    hl_map device_blocks; /* those of tally/device.h, by a kernel's name or a device's number */
 } hl_tally;
 
 /* A name as a source reports it. The text is needed only the first time that it is seen. */

@@ -1,0 +1,68 @@
+/* The blocks of a tally that are about devices. Times are nanoseconds, whatever the file's ticks:
+ * device clocks are converted before their records are counted. */
+#ifndef HL_FORMAT_DEVICE_H
+#define HL_FORMAT_DEVICE_H
+
+#include "format/file.h"
+
+typedef enum hl_activity_kind {
+    HL_ACTIVITY_KERNEL = 0,
+    HL_ACTIVITY_MEMCPY = 1,
+    HL_ACTIVITY_MEMSET = 2,
+    HL_ACTIVITY_KINDS
+} hl_activity_kind;
+
+/* All of these add up, across devices and across processes. */
+typedef enum hl_device_figure {
+    HL_DEVICE_COUNTS = 0, /* one for each hl_activity_kind */
+    HL_DEVICE_SUMS = 3,   /* of the durations, likewise */
+
+    HL_DEVICE_BUSY = 6, /* unions: of all activity, of either class of kernel, and of both */
+    HL_DEVICE_COMPUTE = 7,
+    HL_DEVICE_COMM = 8,
+    HL_DEVICE_ANY_KERNEL = 9,
+
+    HL_DEVICE_IDLE_HOST = 10,    /* what ended the gap was launched after the gap began */
+    HL_DEVICE_IDLE_QUEUED = 11,  /* it had been launched already */
+    HL_DEVICE_IDLE_UNKNOWN = 12, /* its launch was not recorded */
+
+    HL_DEVICE_DELAY_COUNT = 13, /* from the start of a launch call to that of its activity */
+    HL_DEVICE_DELAY_SUM = 14,
+    HL_DEVICE_FIGURES
+} hl_device_figure;
+
+typedef struct hl_device_totals {
+    uint64_t of[HL_DEVICE_FIGURES];
+} hl_device_totals;
+
+typedef struct hl_device_block {
+    hl_block block;
+    int32_t device;
+    hl_offset delay_row; /* a row with no name, for the histogram of launch delays */
+    uint64_t max_delay_ns;
+    hl_device_totals totals;
+} hl_device_block;
+
+typedef struct hl_kernel_block {
+    hl_block block;
+    hl_offset name;
+    uint32_t is_communication;
+    uint64_t count, total_ns;
+} hl_kernel_block;
+
+#define HL_HOST_MEMORY (-1)
+#define HL_UNKNOWN_BYTES (-1)
+
+/* The peaks of PyTorch's allocator. */
+typedef struct hl_peaks_block {
+    hl_block block;
+    int32_t device; /* or HL_HOST_MEMORY */
+    uint32_t reserved;
+    int64_t peak_allocated_bytes;
+    int64_t peak_reserved_bytes; /* or HL_UNKNOWN_BYTES */
+} hl_peaks_block;
+
+_Static_assert(sizeof(hl_device_block) == 144 && sizeof(hl_kernel_block) == 32, "on-disk layout");
+_Static_assert(sizeof(hl_peaks_block) == 32, "on-disk layout");
+
+#endif

@@ -1,0 +1,260 @@
+#include "tally/device.h"
+
+#include "base/sort.h"
+#include "tally/histogram.h"
+
+/* ---- Blocks ---- */
+
+static uint64_t device_key(hl_block_type type, int32_t device)
+{
+    return hl_hash_number((uint64_t)type << 32 | (uint32_t)device);
+}
+
+static void *known_block(const hl_tally *tally, uint64_t key)
+{
+    hl_offset known = (hl_offset)hl_map_get(&tally->device_blocks, key);
+    return known ? hl_block_at(tally->base, known) : NULL;
+}
+
+static void *draft_block(hl_tally *tally, hl_block_type type, size_t size)
+{
+    return hl_map_reserve(&tally->device_blocks) ? hl_tally_draft_within_limit(tally, type, size)
+                                                 : NULL;
+}
+
+static void *commit_block(hl_tally *tally, uint64_t key, void *block)
+{
+    hl_map_put(&tally->device_blocks, key, hl_tally_commit(tally, block));
+    return block;
+}
+
+/* NCCL's kernels and those of AMD's port of it. The name ends with a NUL. */
+static bool is_communication(const char *name)
+{
+    return strcasestr(name, "nccl") || strcasestr(name, "rccl");
+}
+
+hl_kernel_block *hl_tally_kernel(hl_tally *tally, const hl_name *name)
+{
+    hl_kernel_block *kernel = known_block(tally, name->hash);
+    hl_offset name_offset = kernel ? 0 : hl_tally_name(tally, name);
+    if (!name_offset || !(kernel = draft_block(tally, HL_BLOCK_KERNEL, sizeof *kernel)))
+        return kernel;
+    kernel->name = name_offset;
+    kernel->is_communication =
+        is_communication(((const hl_name_block *)hl_block_at(tally->base, name_offset))->text);
+    return commit_block(tally, name->hash, kernel);
+}
+
+hl_device_block *hl_tally_device(hl_tally *tally, int32_t device)
+{
+    uint64_t key = device_key(HL_BLOCK_DEVICE, device);
+    hl_device_block *block = known_block(tally, key);
+    hl_row_block *row = block ? NULL : draft_block(tally, HL_BLOCK_ROW, sizeof *row);
+    if (!row)
+        return block;
+    hl_offset delay_row = hl_tally_commit(tally, row);
+    if (!(block = draft_block(tally, HL_BLOCK_DEVICE, sizeof *block)))
+        return NULL;
+    block->device = device;
+    block->delay_row = delay_row;
+    return commit_block(tally, key, block);
+}
+
+void hl_tally_allocator(hl_tally *tally, int32_t device, int64_t allocated, int64_t reserved)
+{
+    uint64_t key = device_key(HL_BLOCK_PEAKS, device);
+    hl_peaks_block *block = known_block(tally, key);
+    if (!block) {
+        if (!(block = draft_block(tally, HL_BLOCK_PEAKS, sizeof *block))) {
+            hl_tally_lose(tally, HL_LOST_NO_ROOM, 1);
+            return;
+        }
+        block->device = device;
+        block->peak_reserved_bytes = HL_UNKNOWN_BYTES;
+        commit_block(tally, key, block);
+    }
+    block->peak_allocated_bytes = HL_MAX(block->peak_allocated_bytes, allocated);
+    block->peak_reserved_bytes = HL_MAX(block->peak_reserved_bytes, reserved);
+}
+
+/* ---- Sums over devices ---- */
+
+void hl_device_totals_add(hl_device_totals *sum, const hl_device_totals *other, uint64_t sign)
+{
+    for (hl_device_figure figure = 0; figure < HL_DEVICE_FIGURES; figure++)
+        sum->of[figure] += other->of[figure] * sign;
+}
+
+hl_device_totals hl_tally_device_totals(const hl_tally *tally)
+{
+    hl_device_totals sum = {{0}};
+    for (const hl_device_block *block = NULL;
+         (block = hl_tally_next(tally, block, HL_BLOCK_DEVICE));)
+        hl_device_totals_add(&sum, &block->totals, 1);
+    return sum;
+}
+
+static void add_known_bytes(int64_t *sum, int64_t bytes)
+{
+    if (bytes >= 0 && __builtin_add_overflow(HL_MAX(*sum, 0), bytes, sum))
+        *sum = INT64_MAX;
+}
+
+hl_allocator_peaks hl_tally_allocator_peaks(const hl_tally *tally)
+{
+    hl_allocator_peaks host = {HL_UNKNOWN_BYTES, HL_UNKNOWN_BYTES}, gpus = host;
+    for (const hl_peaks_block *block = NULL;
+         (block = hl_tally_next(tally, block, HL_BLOCK_PEAKS));) {
+        hl_allocator_peaks *sum = block->device == HL_HOST_MEMORY ? &host : &gpus;
+        add_known_bytes(&sum->allocated_bytes, block->peak_allocated_bytes);
+        add_known_bytes(&sum->reserved_bytes, block->peak_reserved_bytes);
+    }
+    return gpus.allocated_bytes == HL_UNKNOWN_BYTES ? host : gpus;
+}
+
+/* ---- Unions ---- */
+
+typedef struct interval {
+    uint64_t start_ns, end_ns, launch_ns;
+    hl_device_figure class; /* HL_DEVICE_COMPUTE, HL_DEVICE_COMM, or HL_DEVICE_BUSY for neither */
+} interval;
+
+typedef struct hl_device_queue {
+    hl_device_block *block;
+    HL_VECTOR(interval) waiting;
+    bool has_swept;
+    uint64_t swept_start_ns;              /* of the latest interval to be swept */
+    uint64_t reach_ns[HL_DEVICE_FIGURES]; /* where each union ends so far */
+} device_queue;
+
+static void extend_union(device_queue *queue, hl_device_figure figure, const interval *next)
+{
+    uint64_t *reach = &queue->reach_ns[figure];
+    queue->block->totals.of[figure] += hl_excess(next->end_ns, HL_MAX(*reach, next->start_ns));
+    *reach = HL_MAX(*reach, next->end_ns);
+}
+
+static void sweep(device_queue *queue, const interval *next)
+{
+    uint64_t idle_since = queue->reach_ns[HL_DEVICE_BUSY];
+    if (queue->has_swept && next->start_ns > idle_since) {
+        hl_device_figure reason = next->launch_ns == HL_NO_LAUNCH ? HL_DEVICE_IDLE_UNKNOWN
+                                  : next->launch_ns > idle_since  ? HL_DEVICE_IDLE_HOST
+                                                                  : HL_DEVICE_IDLE_QUEUED;
+        queue->block->totals.of[reason] += next->start_ns - idle_since;
+    }
+    extend_union(queue, HL_DEVICE_BUSY, next);
+    if (next->class != HL_DEVICE_BUSY) {
+        extend_union(queue, next->class, next);
+        extend_union(queue, HL_DEVICE_ANY_KERNEL, next);
+    }
+    queue->has_swept = true;
+    queue->swept_start_ns = HL_MAX(queue->swept_start_ns, next->start_ns);
+}
+
+/* The launch breaks ties, so that the reason for a gap does not depend on the order of arrival. */
+static bool starts_earlier(const void *left, const void *right)
+{
+    const interval *a = left, *b = right;
+    return a->start_ns != b->start_ns ? a->start_ns < b->start_ns : a->launch_ns < b->launch_ns;
+}
+
+static void sweep_earliest(hl_tally *tally, device_queue *queue, size_t most, uint64_t before_ns)
+{
+    if (!queue->waiting.count)
+        return;
+    if (!HL_STABLE_SORT(queue->waiting, starts_earlier))
+        hl_tally_lose(tally, HL_LOST_LATE_ACTIVITIES, HL_MIN(most, queue->waiting.count));
+    interval *first = queue->waiting.items, *next = first;
+    for (most = HL_MIN(most, queue->waiting.count); most && next->start_ns < before_ns; most--)
+        sweep(queue, next++);
+    queue->waiting.count -= (size_t)(next - first);
+    memmove(first, next, queue->waiting.count * sizeof *next);
+}
+
+static void enqueue(hl_devices *devices, device_queue *queue, const interval *added)
+{
+    if (queue->waiting.count >= devices->queue_length)
+        sweep_earliest(devices->tally, queue, (queue->waiting.count + 1) / 2, UINT64_MAX);
+    interval *place = added->start_ns >= queue->swept_start_ns ? HL_APPEND(queue->waiting) : NULL;
+    if (place) {
+        *place = *added;
+        return;
+    }
+    /* Only the part beyond each union's end can still be counted. */
+    hl_tally_lose(devices->tally, HL_LOST_LATE_ACTIVITIES, 1);
+    sweep(queue, added);
+}
+
+/* ---- Activities ---- */
+
+static device_queue *queue_for(hl_devices *devices, int32_t device)
+{
+    for (size_t tried = 0; tried < devices->queues.count; tried++) {
+        device_queue *queue = &devices->queues.items[devices->latest];
+        if (queue->block->device == device)
+            return queue;
+        devices->latest = (devices->latest + 1) % devices->queues.count;
+    }
+    hl_device_block *block =
+        devices->queues.count < HL_MOST_DEVICES ? hl_tally_device(devices->tally, device) : NULL;
+    device_queue *queue = block ? HL_APPEND(devices->queues) : NULL;
+    if (queue)
+        queue->block = block;
+    return queue;
+}
+
+static void add_delay(hl_tally *tally, hl_device_block *block, uint64_t ns)
+{
+    block->totals.of[HL_DEVICE_DELAY_COUNT]++;
+    block->totals.of[HL_DEVICE_DELAY_SUM] += ns;
+    block->max_delay_ns = HL_MAX(block->max_delay_ns, ns);
+    hl_histogram_add(tally, hl_block_at(tally->base, block->delay_row), ns, 1);
+}
+
+static hl_device_figure add_kernel(hl_tally *tally, hl_kernel_block *kernel, uint64_t ns)
+{
+    if (!kernel) {
+        hl_tally_lose(tally, HL_LOST_KERNEL_NAMES, 1);
+        return HL_DEVICE_COMPUTE;
+    }
+    kernel->count++;
+    kernel->total_ns += ns;
+    return kernel->is_communication ? HL_DEVICE_COMM : HL_DEVICE_COMPUTE;
+}
+
+void hl_devices_add(hl_devices *devices, const hl_activity *activity)
+{
+    hl_tally *tally = devices->tally;
+    device_queue *queue = queue_for(devices, activity->device);
+    if (!queue) {
+        hl_tally_lose(tally, HL_LOST_DEVICES, 1);
+        return;
+    }
+    uint64_t start = activity->start_ns, ns = activity->duration_ns;
+    interval added = {start, start + ns, activity->launch_ns, HL_DEVICE_BUSY};
+    queue->block->totals.of[HL_DEVICE_COUNTS + activity->kind]++;
+    queue->block->totals.of[HL_DEVICE_SUMS + activity->kind] += ns;
+    if (activity->kind == HL_ACTIVITY_KERNEL)
+        added.class = add_kernel(tally, activity->kernel, ns);
+    if (activity->launch_ns != HL_NO_LAUNCH)
+        add_delay(tally, queue->block, hl_excess(start, activity->launch_ns));
+    if (activity->launch_node)
+        ((hl_node_block *)hl_block_at(tally->base, activity->launch_node))->device_ns += ns;
+    enqueue(devices, queue, &added);
+}
+
+void hl_devices_settle(hl_devices *devices, uint64_t ns)
+{
+    HL_EACH (queue, devices->queues)
+        sweep_earliest(devices->tally, queue, SIZE_MAX, ns);
+}
+
+void hl_devices_release(hl_devices *devices)
+{
+    HL_EACH (queue, devices->queues)
+        HL_VECTOR_FREE(queue->waiting);
+    HL_VECTOR_FREE(devices->queues);
+    devices->latest = 0;
+}

@@ -1,0 +1,61 @@
+/* Device totals, from activities that come late and out of order.
+ *
+ * Counts and sums are taken at once. Unions need the activities in order of start, so each device
+ * holds the latest ones back in a queue of fixed size; when that is full, its earlier half is swept
+ * into the totals. The unions are exact unless an activity comes after a later one has been swept,
+ * and each such activity is counted as a loss. The rule in tally.h holds for every call. */
+#ifndef HL_TALLY_DEVICE_H
+#define HL_TALLY_DEVICE_H
+
+#include "base/vector.h"
+#include "format/device.h"
+#include "tally/tally.h"
+
+#define HL_MOST_DEVICES 1024
+#define HL_NO_LAUNCH UINT64_MAX
+
+typedef struct hl_activity {
+    hl_activity_kind kind;
+    int32_t device;
+    hl_kernel_block *kernel; /* from hl_tally_kernel(), for a kernel */
+    uint64_t start_ns, duration_ns;
+    uint64_t launch_ns;    /* when the call that launched it began, or HL_NO_LAUNCH */
+    hl_offset launch_node; /* the innermost span at the launch, or zero */
+} hl_activity;
+
+/* Set the first two fields, and zero the rest. */
+typedef struct hl_devices {
+    hl_tally *tally;
+    size_t queue_length; /* half of this is how far out of order activities may be */
+    HL_VECTOR(struct hl_device_queue) queues;
+    size_t latest; /* the queue that was used last */
+} hl_devices;
+
+void hl_devices_add(hl_devices *devices, const hl_activity *activity);
+
+/* Sweeps all that started before `ns`: call it when nothing earlier is expected any more, and with
+ * UINT64_MAX at the end. */
+void hl_devices_settle(hl_devices *devices, uint64_t ns);
+void hl_devices_release(hl_devices *devices);
+
+/* Each is added if need be, and NULL when there is no room. `name` has HL_KIND_KERNEL. */
+hl_kernel_block *hl_tally_kernel(hl_tally *tally, const hl_name *name);
+hl_device_block *hl_tally_device(hl_tally *tally, int32_t device);
+
+/* Notes the allocator's levels, either of which may be HL_UNKNOWN_BYTES. */
+void hl_tally_allocator(hl_tally *tally, int32_t device, int64_t allocated, int64_t reserved);
+
+/* `sign` is 1, or all ones to subtract. */
+void hl_device_totals_add(hl_device_totals *sum, const hl_device_totals *other, uint64_t sign);
+
+/* Over all of a tally's devices. */
+hl_device_totals hl_tally_device_totals(const hl_tally *tally);
+
+/* The sum of the GPUs' peaks, or the host's peak where there is no GPU's. */
+typedef struct hl_allocator_peaks {
+    int64_t allocated_bytes, reserved_bytes; /* or HL_UNKNOWN_BYTES */
+} hl_allocator_peaks;
+
+hl_allocator_peaks hl_tally_allocator_peaks(const hl_tally *tally);
+
+#endif
