@@ -28,6 +28,10 @@ def _stderr_terminal() -> int:
     return -1
 
 
+def _take_snapshot(recording: object, is_last: bool) -> Report:
+    return load_snapshot(*_record.snapshot(recording, is_last))
+
+
 class profile:
     """Records PyTorch operators, zones, steps and counters while it is entered.
 
@@ -77,7 +81,7 @@ class profile:
             return
         atexit.unregister(self.stop)
         is_ours = self._pid == os.getpid()  # a forked child leaves the report to its parent
-        snapshot = _record.snapshot(recording, True) if is_ours else None
+        snapshot = _take_snapshot(recording, is_last=True) if is_ours else None
         try:
             _record.stop(recording)
             # The directory also holds what forked workers did.
@@ -88,7 +92,7 @@ class profile:
         _hotlap_hooks.follow_recording()
 
         if snapshot is not None:
-            self._report = self._report or load_snapshot(*snapshot)
+            self._report = self._report or snapshot
             if not self.quiet:
                 text = self._report._render("text", terminal_fd=_stderr_terminal(), color=True)
                 _print_to_stderr(text)
@@ -107,12 +111,16 @@ class profile:
     def report(self) -> Report:
         """The result, or while the profile runs, the result so far."""
         if self._recording is not None and self._pid == os.getpid():
-            return load_snapshot(*_record.snapshot(self._recording, False))
+            return _take_snapshot(self._recording, is_last=False)
         return self._report or load_snapshot()
 
     def table(self, sort_by: str | None = None, row_limit: int | None = 100) -> str:
         """As Report.table."""
         return self.report().table(sort_by, row_limit)
+
+    def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
+        """As Report.export_chrome_trace."""
+        self.report().export_chrome_trace(path)
 
     def key_averages(self) -> KeyAverages:
         return self.report().key_averages()

@@ -48,7 +48,7 @@ class KeyAverages(list[KeyAverage]):
 
 
 class Report:
-    """What a recording holds. Get one from `load` or from `profile.report`."""
+    """What a recording or a trace holds. Get one from `load` or from `profile.report`."""
 
     def __init__(self, native_profile: object) -> None:
         self._profile = native_profile
@@ -90,14 +90,28 @@ class Report:
     def key_averages(self) -> KeyAverages:
         return KeyAverages(self)
 
+    def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
+        """Writes the timeline as Chrome JSON, gzipped if `path` ends with .gz.
+
+        Recordings and traces are read again, so they must still be there. Whatever the timeline
+        lacks comes as a warning. Raises FileExistsError rather than replace a file that is not an
+        earlier export.
+        """
+        import warnings
+
+        from hotlap import _report
+
+        for note in _report.export_chrome(self._profile, os.fsencode(path)):
+            warnings.warn(note, stacklevel=2)
+
     def __repr__(self) -> str:
         return self._render("text")
 
 
 def load(path: str | os.PathLike[str], *more_paths: str | os.PathLike[str]) -> Report:
-    """Reads finished, running or killed recordings into one report.
+    """Reads recordings, PyTorch profiler traces and folders of traces into one report.
 
-    Raises OSError for a path that cannot be read, and ValueError for one that is no recording, is
+    Raises OSError for a path that cannot be read, and ValueError for one that is none of these, is
     damaged, or comes from a later hotlap.
     """
     from hotlap import _report
@@ -105,8 +119,8 @@ def load(path: str | os.PathLike[str], *more_paths: str | os.PathLike[str]) -> R
     return Report(_report.load(*map(os.fsencode, (path, *more_paths))))
 
 
-def load_snapshot(totals: bytes = b"", baseline: bytes = b"") -> Report:
-    """With no arguments, an empty report."""
+def load_snapshot(totals: bytes = b"", baseline: bytes = b"", timeline_fd: int = -1) -> Report:
+    """With no arguments, an empty report. It keeps a descriptor of its own for the timeline."""
     from hotlap import _report
 
-    return Report(_report.load_snapshot(totals, baseline))
+    return Report(_report.load_snapshot(totals, baseline, timeline_fd))

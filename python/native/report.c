@@ -2,7 +2,10 @@
 #include "errors.h"
 
 #include "read/load.h"
+#include "render/export.h"
 #include "render/render.h"
+
+#include <fcntl.h>
 
 #define PROFILE_CAPSULE "hotlap.profile"
 
@@ -19,14 +22,13 @@ static PyObject *wrap(hotlap_status status, hl_profile *loaded, int error_number
     if (status != HOTLAP_OK)
         return hl_raise(status, hl_error(), error_number);
     hl_profile *profile = malloc(sizeof *profile);
-    PyObject *capsule =
-        profile ? PyCapsule_New(profile, PROFILE_CAPSULE, free_capsule) : PyErr_NoMemory();
-    if (capsule) {
-        *profile = *loaded;
-    } else {
+    PyObject *capsule = profile ? PyCapsule_New(profile, PROFILE_CAPSULE, free_capsule) : NULL;
+    if (!capsule) {
         hl_profile_free(loaded);
         free(profile);
+        return PyErr_NoMemory();
     }
+    *profile = *loaded;
     return capsule;
 }
 
@@ -60,14 +62,52 @@ static PyObject *load_snapshot(PyObject *module, PyObject *arguments)
     (void)module;
     const char *totals_bytes, *baseline_bytes;
     Py_ssize_t totals_size, baseline_size;
-    if (!PyArg_ParseTuple(arguments, "y#y#", &totals_bytes, &totals_size, &baseline_bytes,
-                          &baseline_size))
+    int timeline_fd;
+    if (!PyArg_ParseTuple(arguments, "y#y#i", &totals_bytes, &totals_size, &baseline_bytes,
+                          &baseline_size, &timeline_fd))
         return NULL;
-    hl_buffer totals = {0}, baseline = {0};
-    hl_buffer_add(&totals, totals_bytes, (size_t)totals_size);
-    hl_buffer_add(&baseline, baseline_bytes, (size_t)baseline_size);
+    hl_snapshot snapshot = {0};
+    hl_buffer_add(&snapshot.totals, totals_bytes, (size_t)totals_size);
+    hl_buffer_add(&snapshot.baseline, baseline_bytes, (size_t)baseline_size);
+    snapshot.timeline_fd = snapshot.totals.size ? fcntl(timeline_fd, F_DUPFD_CLOEXEC, 3) : -1;
     hl_profile profile;
-    return wrap(hl_load_images(&profile, &totals, &baseline), &profile, 0);
+    return wrap(hl_load_snapshot(&profile, &snapshot), &profile, 0);
+}
+
+static PyObject *list_of(const hl_strings *texts)
+{
+    PyObject *list = PyList_New(0);
+    HL_EACH (text, *texts) {
+        PyObject *item =
+            list ? PyUnicode_DecodeUTF8(*text, (Py_ssize_t)strlen(*text), "backslashreplace")
+                 : NULL;
+        if (!item || PyList_Append(list, item) != 0)
+            Py_CLEAR(list);
+        Py_XDECREF(item);
+    }
+    return list;
+}
+
+/* Gives the notes on what the timeline lacks. */
+static PyObject *export_chrome(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    PyObject *capsule;
+    hl_export export = {.format = "chrome"};
+    if (!PyArg_ParseTuple(arguments, "Oy", &capsule, &export.path))
+        return NULL;
+    const hl_profile *profile = PyCapsule_GetPointer(capsule, PROFILE_CAPSULE);
+    if (!profile)
+        return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    errno = 0;
+    hotlap_status status = hl_export_write(&export, profile);
+    int error_number = errno;
+    PyEval_RestoreThread(thread);
+    PyObject *notes =
+        status == HOTLAP_OK ? list_of(&export.notes) : hl_raise(status, hl_error(), error_number);
+    hl_strings_free(&export.notes);
+    return notes;
 }
 
 static hotlap_status read_style(hl_style *style, const char *format, const char *sort,
@@ -112,6 +152,7 @@ static PyObject *render(PyObject *module, PyObject *arguments)
 static PyMethodDef functions[] = {
     {"load", load, METH_VARARGS, NULL},
     {"load_snapshot", load_snapshot, METH_VARARGS, NULL},
+    {"export_chrome", export_chrome, METH_VARARGS, NULL},
     {"render", render, METH_VARARGS, NULL},
     {0},
 };

@@ -21,13 +21,20 @@ static const struct {
                                  "timeline chunks not written (totals have their spans)"},
     [HL_LOST_PROCESSES] = {"processes", "processes that could not be recorded"},
     [HL_LOST_FILES] = {"files", "files missing from the recording, with their totals"},
+    [HL_LOST_TRUNCATED_TRACES] = {"truncated_traces", "traces that are cut off"},
+    [HL_LOST_BAD_TIMES] = {"bad_times",
+                           "events left out for a negative, missing or overflowing time"},
+    [HL_LOST_LATE_ACTIVITIES] =
+        {"late_activities", "device activities that came too late to count fully as busy time"},
+    [HL_LOST_KERNEL_NAMES] = {"kernel_names", "kernels in no row, past the limit on names"},
+    [HL_LOST_DEVICES] = {"device_activities", "device activities past the limit on devices"},
 };
 
 static bool list_losses(hl_report *report)
 {
     for (hl_loss cause = 0; cause < HL_LOSS_COUNT; cause++) {
         uint64_t count = hl_not_negative(report->profile->sum.tally.summary->lost[cause]);
-        if (!count)
+        if (!count || !losses[cause].key)
             continue;
         hl_lost *lost = HL_APPEND(report->lost);
         if (!lost)
@@ -54,7 +61,7 @@ static HL_PRINTF(3, 4) bool add_gap(hl_report *report, const char *reason, const
 
 /* ---- Warnings ---- */
 
-static bool add_warning(hl_report *report, hl_buffer *text)
+bool hl_add_warning(hl_report *report, hl_buffer *text)
 {
     bool added = !text->failed && hl_strings_add(&report->warnings, hl_buffer_string(text));
     hl_buffer_free(text);
@@ -121,7 +128,7 @@ static bool warn_of_missing_operators(hl_report *report)
     hl_buffer_free(&who);
 
     if (text.size || text.failed)
-        return add_warning(report, &text) &&
+        return hl_add_warning(report, &text) &&
                add_gap(report, report->warnings.items[report->warnings.count - 1], "ops");
     return !report->ops_are_off ||
            add_gap(report, "operators were switched off with --no-ops", "ops");
@@ -134,7 +141,7 @@ static bool warn_of_failures(hl_report *report)
     const hl_process *first = name_processes(report, has_failure, 0, &text);
     if (first) {
         hl_buffer_printf(&text, " is incomplete: %s.", first->failure);
-        if (!add_warning(report, &text))
+        if (!hl_add_warning(report, &text))
             return false;
     }
     hl_buffer_free(&text);
@@ -142,7 +149,7 @@ static bool warn_of_failures(hl_report *report)
     const hl_profile *profile = report->profile;
     HL_EACH (failure, profile->failures) {
         hl_buffer_printf(&text, "The recording is incomplete: %s.", *failure);
-        if (!add_warning(report, &text))
+        if (!hl_add_warning(report, &text))
             return false;
     }
     if (!profile->live_directory || profile->state != HL_STATE_UNKNOWN)
@@ -151,16 +158,19 @@ static bool warn_of_failures(hl_report *report)
                      "This is a copy on a network filesystem, so the last two seconds and the "
                      "timeline are missing. If %s is still there on the job's host, it has them.",
                      profile->live_directory);
-    return add_warning(report, &text);
+    return hl_add_warning(report, &text);
 }
 
 /* ---- Missing figures ---- */
 
+static const char unsplit[] = "steps were not split into phases";
+
 static bool explain_ops(hl_report *report)
 {
     static const char no_device[] = "no device activity was recorded";
-    bool is_whole = !report->ops.count || (add_gap(report, no_device, "ops.device_total_ns") &&
-                                           add_gap(report, no_device, "ops.self_device_ns"));
+    bool is_whole = !report->ops.count || report->has_device ||
+                    (add_gap(report, no_device, "ops.device_total_ns") &&
+                     add_gap(report, no_device, "ops.self_device_ns"));
     HL_EACH (op, report->ops) {
         static const char reason[] = "there was no room for some rows' histograms";
         if (!op->spread.samples)
@@ -172,13 +182,23 @@ static bool explain_ops(hl_report *report)
 
 static bool explain_memory(hl_report *report)
 {
-    static const char unseen[] = "the process ended before its memory could be read";
-    static const char no_allocator[] = "no allocator statistics were recorded";
+    static const char not_traced[] = "a trace does not have it";
+    bool is_trace = report->profile->scope == HL_SCOPE_TRACE;
+    const char *unseen =
+        is_trace ? not_traced : "the process ended before its memory could be read";
+    const char *no_allocator = is_trace
+                                   ? "the trace has no memory events; they need profile_memory=True"
+                                   : "no allocator statistics were recorded";
+    bool has_allocator = report->allocator_peaks.count != 0;
     bool is_whole =
-        add_gap(report, no_allocator, "memory.peak_allocated_bytes") &&
-        add_gap(report, no_allocator, "memory.peak_allocated_bytes_by_device") &&
-        add_gap(report, no_allocator, "memory.peak_reserved_bytes") &&
-        add_gap(report, "no device activity was recorded", "memory.peak_driver_bytes") &&
+        (has_allocator ||
+         (add_gap(report, no_allocator, "memory.peak_allocated_bytes") &&
+          add_gap(report, no_allocator, "memory.peak_allocated_bytes_by_device"))) &&
+        (report->allocator.reserved_bytes >= 0 ||
+         add_gap(report, has_allocator ? "the memory events do not have it" : no_allocator,
+                 "memory.peak_reserved_bytes")) &&
+        add_gap(report, is_trace ? not_traced : "no device activity was recorded",
+                "memory.peak_driver_bytes") &&
         (report->peak_rss_bytes || add_gap(report, unseen, "memory.peak_rss_bytes"));
     for (size_t at = 0; is_whole && at < report->processes.count; at++)
         if (!report->processes.items[at]->peak_rss_bytes)
@@ -191,10 +211,32 @@ static bool explain_steps(hl_report *report)
     static const char only_warmup[] = "there was no step after the warm-up";
     if (!report->steps)
         return true;
-    return add_gap(report, "steps were not split into phases", "steps.phases_ns") &&
-           add_gap(report, "no device activity was recorded", "steps.device_phases_ns") &&
+    return add_gap(report, unsplit, "steps.phases_ns") &&
+           add_gap(report, report->has_device ? unsplit : "no device activity was recorded",
+                   "steps.device_phases_ns") &&
            (report->steps->steady.samples || (add_gap(report, only_warmup, "steps.p50_ns") &&
                                               add_gap(report, only_warmup, "steps.p99_ns")));
+}
+
+static bool explain_devices(hl_report *report)
+{
+    static const char no_launch[] = "no device activity has a recorded launch";
+    static const char *const delays[] = {"mean", "p50", "p99", "max"};
+    bool is_whole = true, lacks_delay = false, lacks_memory = false, has_steps = false;
+    for (size_t at = 0;
+         report->has_device && !report->launch_delays.samples && at < HL_COUNT(delays); at++)
+        is_whole = is_whole && add_gap(report, no_launch, "device.launch_delay_%s_ns", delays[at]);
+    HL_EACH (rank, report->ranks) {
+        lacks_delay |= !rank->device.launch_delay_count;
+        lacks_memory |= rank->process->peak_allocated_bytes < 0;
+        has_steps |= rank->process->steps.count != 0;
+    }
+    return is_whole &&
+           (!lacks_delay || add_gap(report, no_launch, "ranks.device.launch_delay_mean_ns")) &&
+           (!lacks_memory ||
+            add_gap(report, "the trace has no memory events", "ranks.peak_allocated_bytes")) &&
+           (!has_steps || (add_gap(report, unsplit, "ranks.steps.phases_ns") &&
+                           add_gap(report, unsplit, "ranks.steps.device_phases_ns")));
 }
 
 static bool explain_counters(hl_report *report)
@@ -216,6 +258,6 @@ static bool explain_counters(hl_report *report)
 bool hl_explain_gaps(hl_report *report)
 {
     return list_losses(report) && warn_of_missing_operators(report) && warn_of_failures(report) &&
-           explain_ops(report) && explain_memory(report) && explain_steps(report) &&
-           explain_counters(report);
+           hl_warn_of_traces(report) && explain_devices(report) && explain_ops(report) &&
+           explain_memory(report) && explain_steps(report) && explain_counters(report);
 }

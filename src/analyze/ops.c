@@ -30,6 +30,13 @@ hotlap_status hl_parse_sort_key(const char *name, hl_sort_key *key)
     return HOTLAP_ERR_ARGUMENT;
 }
 
+static uint64_t device_sort_value(const hl_op *op, hl_sort_key key)
+{
+    if (key == HL_SORT_DEVICE_TOTAL)
+        return op->device_total_ns;
+    return key == HL_SORT_SELF_DEVICE || key == HL_SORT_DEFAULT ? op->self_device_ns : 0;
+}
+
 /* A device key falls back on its CPU twin, which decides where there is no device time. */
 static uint64_t sort_value(const hl_op *op, hl_sort_key key)
 {
@@ -48,20 +55,65 @@ static int compare_ops(const void *left, const void *right, void *key_pointer)
 {
     const hl_op *a = left, *b = right;
     hl_sort_key key = *(const hl_sort_key *)key_pointer;
-    int order = HL_COMPARE(sort_value(b, key), sort_value(a, key));
+    int order = HL_COMPARE(device_sort_value(b, key), device_sort_value(a, key));
+    order = order ? order : HL_COMPARE(sort_value(b, key), sort_value(a, key));
     order = order ? order : strcmp(a->name.text, b->name.text);
     return order ? order : strcmp(a->name.kind, b->name.kind);
 }
 
 typedef struct row_sum {
     hl_offset row;
-    uint64_t count, total_ns, self_ns, longest_ns;
+    uint64_t count, total_ns, self_ns, longest_ns, device_total_ns, self_device_ns;
 } row_sum;
 
 typedef HL_VECTOR(row_sum) row_sums;
 
+/* By a node's offset in blocks. */
+typedef struct node_facts {
+    size_t sum;         /* the index of its row's */
+    hl_offset op, zone; /* the nearest of each kind, itself included */
+    uint64_t device_total_ns;
+} node_facts;
+
+static node_facts *facts_of(node_facts *facts, hl_offset node)
+{
+    return &facts[node / HL_BLOCK_ALIGN];
+}
+
+/* Device time is the nearest operator's own, else the nearest zone's. Parents come first. */
+static void charge_self_device_time(const hl_tally *tally, const hl_node_block *node,
+                                    node_facts *facts, row_sums *sums)
+{
+    hl_offset offset = hl_tally_offset(tally, node);
+    node_facts *own = facts_of(facts, offset);
+    hl_kind kind = hl_node_name(tally->base, offset)->kind;
+    own->op = kind == HL_KIND_OP ? offset : facts_of(facts, node->parent)->op;
+    own->zone = kind == HL_KIND_ZONE ? offset : facts_of(facts, node->parent)->zone;
+    own->device_total_ns = node->device_ns;
+    if (own->op || own->zone)
+        sums->items[facts_of(facts, own->op ? own->op : own->zone)->sum].self_device_ns +=
+            node->device_ns;
+}
+
+/* From the last node back, so that each has had its children's. */
+static void charge_total_device_time(const hl_tally *tally, node_facts *facts, row_sums *sums)
+{
+    for (size_t left = hl_tally_size(tally) / HL_BLOCK_ALIGN; left > 1; left--) {
+        const node_facts *own = &facts[left - 1];
+        if (!own->device_total_ns)
+            continue;
+        const hl_node_block *node =
+            hl_block_at(tally->base, (hl_offset)(left - 1) * HL_BLOCK_ALIGN);
+        sums->items[own->sum].device_total_ns += own->device_total_ns;
+        facts_of(facts, node->parent)->device_total_ns += own->device_total_ns;
+    }
+}
+
 static bool sum_nodes(const hl_tally *tally, row_sums *sums)
 {
+    node_facts *facts = calloc(hl_tally_size(tally) / HL_BLOCK_ALIGN, sizeof *facts);
+    if (!facts)
+        return false;
     hl_map places = {0};
     const hl_node_block *node = NULL;
     while ((node = hl_tally_next(tally, node, HL_BLOCK_NODE))) {
@@ -77,8 +129,13 @@ static bool sum_nodes(const hl_tally *tally, row_sums *sums)
         sum->total_ns += node->total_ticks;
         sum->self_ns += node->self_ticks;
         sum->longest_ns = HL_MAX(sum->longest_ns, node->max_ticks);
+        facts_of(facts, hl_tally_offset(tally, node))->sum = place - 1;
+        charge_self_device_time(tally, node, facts, sums);
     }
+    if (!node && sums->count)
+        charge_total_device_time(tally, facts, sums);
     hl_map_free(&places);
+    free(facts);
     return !node;
 }
 
@@ -89,6 +146,8 @@ static hl_op finish_op(const hl_tally *tally, const row_sum *sum)
         .name = hl_label_of(hl_block_at(tally->base, row->name)),
         .count = hl_not_negative(sum->count - row->merged_count),
         .cpu_total_ns = hl_not_negative(sum->total_ns - row->merged_ticks),
+        .device_total_ns = hl_not_negative(sum->device_total_ns - row->merged_device_ns),
+        .self_device_ns = hl_not_negative(sum->self_device_ns),
     };
     /* Call paths are rounded to nanoseconds one by one, which must not put a part above its whole.
      */
@@ -112,11 +171,13 @@ bool hl_tabulate_ops(hl_report *report, hl_sort_key sort)
         hl_op op = finish_op(tally, &sums.items[at]);
         if (!op.count)
             continue;
+        op.has_device_times = report->has_device;
         hl_op *added = HL_APPEND(report->ops);
         is_whole = added != NULL;
         if (added)
             *added = op;
         report->self_cpu_ns += op.self_cpu_ns;
+        report->self_device_ns += op.self_device_ns;
     }
     HL_VECTOR_FREE(sums);
     if (report->ops.count)

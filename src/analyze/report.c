@@ -5,10 +5,8 @@
 hl_label hl_label_of(const hl_name_block *name)
 {
     static const char *const kinds[HL_KIND_COUNT] = {
-        [HL_KIND_OP] = "op",
-        [HL_KIND_ZONE] = "zone",
-        [HL_KIND_RUNTIME] = "runtime",
-        [HL_KIND_COUNTER] = "counter",
+        [HL_KIND_OP] = "op",           [HL_KIND_ZONE] = "zone",     [HL_KIND_RUNTIME] = "runtime",
+        [HL_KIND_COUNTER] = "counter", [HL_KIND_KERNEL] = "kernel",
     };
     return (hl_label){name->text, name->length, kinds[name->kind]};
 }
@@ -16,7 +14,8 @@ hl_label hl_label_of(const hl_name_block *name)
 bool hl_was_killed(const hl_profile *profile)
 {
     return profile->state == HL_STATE_SIGNALED ||
-           (profile->state == HL_STATE_UNKNOWN && !profile->was_stopped);
+           (profile->state == HL_STATE_UNKNOWN && !profile->was_stopped &&
+            profile->scope != HL_SCOPE_TRACE);
 }
 
 void hl_describe_exception(hl_buffer *out, const hl_exception *exception)
@@ -74,6 +73,9 @@ static int compare_processes(const void *left, const void *right)
 {
     const hl_process *a = *(const hl_process *const *)left, *b = *(const hl_process *const *)right;
     int order = HL_COMPARE(a->folded_count != 0, b->folded_count != 0);
+    if (a->trace_path && b->trace_path)
+        return HL_COMPARE(a->birth, b->birth);
+    order = order ? order : HL_COMPARE(a->trace_path != NULL, b->trace_path != NULL);
     order = order ? order : strcmp(a->host ? a->host : "", b->host ? b->host : "");
     order = order ? order : HL_COMPARE(a->birth, b->birth);
     return order ? order : HL_COMPARE(a->pid, b->pid);
@@ -124,8 +126,9 @@ hotlap_status hl_report_build(hl_report *report, const hl_profile *profile, hl_s
             hl_excess(profile->timeline.gap_start_unix_ns, profile->start_unix_ns),
         .timeline_gap_end_ns = hl_excess(profile->timeline.gap_end_unix_ns, profile->start_unix_ns),
     };
-    if (hl_tabulate_ops(report, sort) && hl_tabulate_calls(report) && tabulate_counters(report) &&
-        summarize_processes(report) && hl_explain_gaps(report))
+    if (hl_tabulate_devices(report) && hl_tabulate_ops(report, sort) && hl_tabulate_calls(report) &&
+        tabulate_counters(report) && summarize_processes(report) && hl_tabulate_ranks(report) &&
+        hl_explain_gaps(report))
         return HOTLAP_OK;
     hl_report_free(report);
     return HL_FAIL_MEMORY();
@@ -136,6 +139,9 @@ void hl_report_free(hl_report *report)
     HL_VECTOR_FREE(report->ops);
     HL_VECTOR_FREE(report->calls);
     HL_VECTOR_FREE(report->counters);
+    HL_VECTOR_FREE(report->kernels);
+    HL_VECTOR_FREE(report->allocator_peaks);
+    HL_VECTOR_FREE(report->ranks);
     HL_VECTOR_FREE(report->processes);
     HL_VECTOR_FREE(report->lost);
     HL_EACH (gap, report->unavailable)

@@ -27,7 +27,32 @@ typedef struct hl_op {
     hl_label name;
     uint64_t count, cpu_total_ns, self_cpu_ns;
     hl_spread spread;
+    bool has_device_times;
+    uint64_t device_total_ns, self_device_ns;
 } hl_op;
+
+typedef struct hl_kernel {
+    hl_label name;
+    uint64_t count, total_ns;
+} hl_kernel;
+
+/* Summed over devices. docs/traces.md defines each figure. */
+typedef struct hl_device_summary {
+    uint64_t kernel_count, kernel_ns, memcpy_count, memcpy_ns, memset_count, memset_ns;
+    uint64_t span_ns, busy_ns, idle_ns, compute_ns, comm_ns, comm_overlap_ns;
+    uint64_t idle_host_ns, idle_queued_ns, idle_unknown_ns;
+    uint64_t launch_delay_count, launch_delay_mean_ns;
+} hl_device_summary;
+
+typedef struct hl_memory_peak {
+    int32_t device; /* negative for the host */
+    uint64_t bytes;
+} hl_memory_peak;
+
+typedef struct hl_rank {
+    const hl_process *process;
+    hl_device_summary device;
+} hl_rank;
 
 /* One call path. In a list, each comes after its parent and before that parent's smaller children.
  */
@@ -60,10 +85,18 @@ typedef struct hl_gap {
 typedef struct hl_report {
     const hl_profile *profile;
 
-    HL_VECTOR(hl_op) ops; /* all of them, sorted */
-    uint64_t self_cpu_ns; /* their sum */
+    HL_VECTOR(hl_op) ops;                 /* all of them, sorted */
+    uint64_t self_cpu_ns, self_device_ns; /* their sums */
     HL_VECTOR(hl_call) calls;
     HL_VECTOR(hl_counter) counters;
+
+    bool has_device; /* something was there to see device activity, whether or not it saw any */
+    hl_device_summary device;
+    hl_spread launch_delays;
+    HL_VECTOR(hl_kernel) kernels; /* largest total first */
+    hl_allocator_peaks allocator;
+    HL_VECTOR(hl_memory_peak) allocator_peaks; /* by device, the host first */
+    HL_VECTOR(hl_rank) ranks;
 
     HL_VECTOR(const hl_process *) processes; /* oldest first on each host */
     uint64_t process_count;                  /* folded ones too */
@@ -95,6 +128,12 @@ void hl_describe_exception(hl_buffer *out, const hl_exception *exception);
 hl_label hl_label_of(const hl_name_block *name);
 bool hl_tabulate_ops(hl_report *report, hl_sort_key sort);
 bool hl_tabulate_calls(hl_report *report);
+bool hl_tabulate_devices(hl_report *report);
+bool hl_tabulate_ranks(hl_report *report);
+bool hl_warn_of_traces(hl_report *report);
 bool hl_explain_gaps(hl_report *report);
+
+/* Frees the text. */
+bool hl_add_warning(hl_report *report, hl_buffer *text);
 
 #endif

@@ -1,7 +1,7 @@
 /* hotlap report */
 #include "cli/options.h"
+#include "cli/progress.h"
 #include "read/directory.h"
-#include "read/load.h"
 #include "render/render.h"
 
 #include <errno.h>
@@ -79,7 +79,7 @@ static hotlap_status load(hl_profile *profile, const report_settings *settings, 
     while (paths[count])
         count++;
     return settings->duration_ns ? hl_load_interval(profile, paths, count, settings->duration_ns)
-                                 : hl_load(profile, paths, count);
+                                 : hl_load_showing_progress(profile, paths, count, false);
 }
 
 static hotlap_status report(report_settings *settings, char **operands)
@@ -118,7 +118,7 @@ static int report_command(char **argv)
 const hl_command hl_report_command = {
     .name = "report",
     .operands = "[PATH...]",
-    .summary = "Report on finished, running or killed recordings; by default the newest.",
+    .summary = "Report on recordings or PyTorch traces; by default the newest recording.",
     .options = options,
     .usage_exit_status = EXIT_BAD_INPUT,
     .run = report_command,

@@ -1,42 +1,48 @@
 #include "read/load.h"
 
 #include "read/directory.h"
-#include "read/recording.h"
-
-#include <sys/stat.h>
+#include "read/inputs.h"
+#include "read/traces.h"
 
 #define MOST_ATTEMPTS 50
 #define POLL_NS (250 * HL_NS_PER_MS)
 
-static bool repeats_earlier_path(const char *const *paths, size_t index)
-{
-    struct stat info, other;
-    if (stat(paths[index], &info) != 0)
-        return false;
-    for (size_t at = 0; at < index; at++)
-        if (stat(paths[at], &other) == 0 && other.st_dev == info.st_dev &&
-            other.st_ino == info.st_ino)
-            return true;
-    return false;
-}
+static const hl_load_options no_options;
 
+/* Traces come last: a recording that changes is read again, and a pipe could not be. */
 static hotlap_status read_once(hl_reading *reading, const char *const *paths, size_t count,
-                               bool *has_changed)
+                               const hl_load_options *options, bool *has_changed)
 {
-    HL_TRY(hl_profile_new(reading->profile));
-    for (size_t at = 0; at < count && !*has_changed; at++)
-        if (!repeats_earlier_path(paths, at))
-            HL_TRY(hl_reading_add_directory(reading, paths[at], has_changed));
+    hl_profile *profile = reading->profile;
+    HL_TRY(hl_profile_new(profile));
+    HL_TRY(hl_find_inputs(profile, paths, count));
+    bool has_recording = false;
+    HL_EACH (input, profile->inputs) {
+        if (input->is_trace && reading->keep)
+            return HL_FAIL(HOTLAP_ERR_ARGUMENT,
+                           "--duration needs a running job, and %s is not the recording of one",
+                           hl_input_name(input->path));
+        if (!input->is_trace && !*has_changed)
+            HL_TRY(hl_reading_add_directory(reading, input->path, has_changed));
+        has_recording |= !input->is_trace;
+    }
+    if (*has_changed)
+        return HOTLAP_OK;
+    HL_TRY(hl_reading_add_traces(reading, options));
+    HL_TRY(hl_check_folders(profile));
+    if (!has_recording)
+        profile->scope = HL_SCOPE_TRACE;
     return hl_reading_finish(reading);
 }
 
 static hotlap_status read_steadily(hl_profile *profile, const char *const *paths, size_t count,
-                                   hl_earlier *since, hl_earlier *keep)
+                                   const hl_load_options *options, hl_earlier *since,
+                                   hl_earlier *keep)
 {
     for (int attempt = 1;; attempt++) {
         hl_reading reading = {.profile = profile, .since = since, .keep = keep};
         bool has_changed = false;
-        hotlap_status status = read_once(&reading, paths, count, &has_changed);
+        hotlap_status status = read_once(&reading, paths, count, options, &has_changed);
         hl_reading_free(&reading);
         if (status == HOTLAP_OK && !has_changed)
             return HOTLAP_OK;
@@ -54,7 +60,13 @@ static hotlap_status read_steadily(hl_profile *profile, const char *const *paths
 
 hotlap_status hl_load(hl_profile *profile, const char *const *paths, size_t count)
 {
-    return read_steadily(profile, paths, count, NULL, NULL);
+    return hl_load_with(profile, paths, count, &no_options);
+}
+
+hotlap_status hl_load_with(hl_profile *profile, const char *const *paths, size_t count,
+                           const hl_load_options *options)
+{
+    return read_steadily(profile, paths, count, options, NULL, NULL);
 }
 
 static void wait_while_live(const char *const *paths, size_t count, uint64_t duration_ns)
@@ -80,7 +92,7 @@ static hotlap_status read_interval(hl_profile *profile, const char *const *paths
                        paths[0]);
     for (;; duration_ns = POLL_NS) {
         wait_while_live(paths, count, duration_ns);
-        HL_TRY(read_steadily(profile, paths, count, since, NULL));
+        HL_TRY(read_steadily(profile, paths, count, &no_options, since, NULL));
         /* Copies of live files are made only now and then, and there must be a new one. */
         if (profile->state != HL_STATE_RUNNING || profile->wall_ns > before->wall_ns)
             break;
@@ -98,7 +110,7 @@ hotlap_status hl_load_interval(hl_profile *profile, const char *const *paths, si
     *profile = (hl_profile){0};
     hl_profile before;
     hl_earlier since = {0};
-    HL_TRY(read_steadily(&before, paths, count, NULL, &since));
+    HL_TRY(read_steadily(&before, paths, count, &no_options, NULL, &since));
     hotlap_status status = read_interval(profile, paths, count, duration_ns, &before, &since);
     hl_earlier_free(&since);
     hl_profile_free(&before);
@@ -119,4 +131,31 @@ hotlap_status hl_load_images(hl_profile *profile, hl_buffer *totals, hl_buffer *
     if (status != HOTLAP_OK)
         hl_profile_free(profile);
     return status;
+}
+
+hotlap_status hl_load_snapshot(hl_profile *profile, hl_snapshot *snapshot)
+{
+    hl_buffer totals = {0}, baseline = {0};
+    hl_buffer_add(&totals, snapshot->totals.bytes, snapshot->totals.size);
+    hl_buffer_add(&baseline, snapshot->baseline.bytes, snapshot->baseline.size);
+    bool is_copied = !totals.failed && !baseline.failed;
+    hotlap_status status = hl_load_images(profile, &totals, &baseline);
+    profile->snapshot = *snapshot;
+    *snapshot = (hl_snapshot){.timeline_fd = -1};
+    if (status != HOTLAP_OK || !is_copied) {
+        hl_profile_free(profile);
+        return is_copied ? status : HL_FAIL_MEMORY();
+    }
+
+    /* The file is shared with whatever else is being recorded, so its gap may lie elsewhere. */
+    hl_ring_block ring;
+    hl_timeline_extent *extent = &profile->timeline;
+    extent->exists = hl_read_snapshot_ring(&profile->snapshot, &ring);
+    if (extent->exists && ring.gap_end_unix_ns > profile->start_unix_ns &&
+        ring.gap_start_unix_ns < profile->start_unix_ns + profile->wall_ns) {
+        extent->gap_start_unix_ns = ring.gap_start_unix_ns;
+        extent->gap_end_unix_ns =
+            HL_MIN(ring.gap_end_unix_ns, profile->start_unix_ns + profile->wall_ns);
+    }
+    return HOTLAP_OK;
 }

@@ -4,8 +4,20 @@
 
 #include "read/profile.h"
 
-/* One profile of all that `paths` hold. */
+/* Called ten times a second while traces are read. `total_bytes` is zero if it is unknown. */
+typedef void hl_progress_function(void *context, uint64_t bytes, uint64_t total_bytes);
+
+typedef struct hl_load_options {
+    hl_progress_function *show_progress; /* or NULL */
+    void *context;
+    bool is_for_export; /* hl_read_timeline() will follow */
+} hl_load_options;
+
+/* One profile of all that `paths` hold: recordings, traces, folders of traces, and "-" for stdin.
+ */
 hotlap_status hl_load(hl_profile *profile, const char *const *paths, size_t count);
+hotlap_status hl_load_with(hl_profile *profile, const char *const *paths, size_t count,
+                           const hl_load_options *options);
 
 /* Waits, and gives what running jobs did in the meantime. Returns early if they all end. */
 hotlap_status hl_load_interval(hl_profile *profile, const char *const *paths, size_t count,
@@ -13,5 +25,8 @@ hotlap_status hl_load_interval(hl_profile *profile, const char *const *paths, si
 
 /* From a snapshot of the recorder in this process. Takes over both images. */
 hotlap_status hl_load_images(hl_profile *profile, hl_buffer *totals, hl_buffer *baseline);
+
+/* The same with what hl_read_timeline() needs. Takes over the descriptor too, which may be -1. */
+hotlap_status hl_load_snapshot(hl_profile *profile, hl_snapshot *snapshot);
 
 #endif

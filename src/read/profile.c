@@ -1,12 +1,16 @@
 #include "read/profile.h"
 
+#include "read/trace.h"
+
+#include <unistd.h>
+
 hotlap_status hl_profile_new(hl_profile *profile)
 {
     *profile = (hl_profile){0};
     return hl_sum_new(&profile->sum, &hl_merged_limits);
 }
 
-static void free_process(hl_process *process)
+void hl_process_free(hl_process *process)
 {
     free(process->host);
     hl_strings_free(&process->command);
@@ -24,19 +28,43 @@ void hl_profile_free(hl_profile *profile)
 {
     hl_sum_free(&profile->sum);
     HL_EACH (process, profile->processes)
-        free_process(process);
+        hl_process_free(process);
     HL_VECTOR_FREE(profile->processes);
     hl_map_free(&profile->process_places);
+    HL_EACH (input, profile->inputs) {
+        free(input->path);
+        if (input->trace)
+            hl_trace_free(input->trace);
+        free(input->trace);
+    }
+    HL_VECTOR_FREE(profile->inputs);
+    hl_strings_free(&profile->paths);
+    if (profile->snapshot.totals.size && profile->snapshot.timeline_fd >= 0)
+        close(profile->snapshot.timeline_fd);
+    hl_buffer_free(&profile->snapshot.totals);
+    hl_buffer_free(&profile->snapshot.baseline);
     hl_strings_free(&profile->command);
     hl_strings_free(&profile->failures);
     free(profile->live_directory);
     *profile = (hl_profile){0};
 }
 
-hl_process *hl_profile_process(hl_profile *profile, uint64_t boot_id, uint32_t pid, uint64_t birth)
+static uint64_t process_key(uint64_t boot_id, uint32_t pid, uint64_t birth)
 {
     const uint64_t identity[] = {boot_id, pid, birth};
-    uint64_t key = hl_hash_bytes((const char *)identity, sizeof identity, 0);
+    return hl_hash_bytes((const char *)identity, sizeof identity, 0);
+}
+
+const hl_process *hl_profile_find(const hl_profile *profile, uint64_t boot_id, uint32_t pid,
+                                  uint64_t birth)
+{
+    uint64_t place = hl_map_get(&profile->process_places, process_key(boot_id, pid, birth));
+    return place ? &profile->processes.items[place - 1] : NULL;
+}
+
+hl_process *hl_profile_process(hl_profile *profile, uint64_t boot_id, uint32_t pid, uint64_t birth)
+{
+    uint64_t key = process_key(boot_id, pid, birth);
     uint64_t place = hl_map_get(&profile->process_places, key);
     if (place)
         return &profile->processes.items[place - 1];
@@ -53,6 +81,14 @@ hl_process *hl_profile_process(hl_profile *profile, uint64_t boot_id, uint32_t p
 hl_process *hl_profile_folded(hl_profile *profile)
 {
     return hl_profile_process(profile, 0, 0, UINT64_MAX);
+}
+
+bool hl_read_snapshot_ring(const hl_snapshot *snapshot, hl_ring_block *ring)
+{
+    return snapshot->timeline_fd >= 0 &&
+           hl_read_at(snapshot->timeline_fd, ring, sizeof *ring, sizeof(hl_file_header)) ==
+               sizeof *ring &&
+           ring->block.type == HL_BLOCK_RING && ring->kept_slots < ring->slot_count;
 }
 
 bool hl_set_text(char **place, const char *text)

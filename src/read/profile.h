@@ -4,6 +4,9 @@
 
 #include "base/vector.h"
 #include "format/process.h"
+#include "format/timeline.h"
+#include "read/repair.h"
+#include "tally/device.h"
 #include "tally/histogram.h"
 #include "tally/merge.h"
 
@@ -50,7 +53,40 @@ typedef struct hl_process {
     char *pytorch_reason;
     uint64_t pytorch_load_ns;
     bool was_seen_with_pytorch, was_seen_with_recorder;
+
+    /* Only in a row that comes from traces. It stands for all those of one rank. */
+    const char *trace_path; /* of the first; it belongs to the input */
+    hl_device_totals device;
+    int64_t peak_allocated_bytes; /* or HL_UNKNOWN_BYTES */
 } hl_process;
+
+/* A recording, or a file that may be a trace. */
+typedef struct hl_input {
+    char *path;
+    bool is_trace;
+
+    /* The rest is for traces. */
+    uint64_t size;        /* zero if unknown */
+    size_t folder_number; /* of the path that named its folder, from 1; 0 if it was named itself */
+    bool is_pipe;         /* it cannot be read again */
+    bool is_repeat;       /* of an earlier input */
+    const char *skipped_as; /* what it is instead of a trace, or NULL */
+
+    size_t process; /* an index */
+    uint64_t repairs[HL_REPAIR_COUNT];
+    bool is_cut_off, has_no_work;
+    struct hl_trace *trace; /* if it was kept for an export */
+} hl_input;
+
+static inline bool hl_is_unskipped_trace(const hl_input *input)
+{
+    return input->is_trace && !input->is_repeat && !input->skipped_as;
+}
+
+static inline const char *hl_input_name(const char *path)
+{
+    return strcmp(path, "-") == 0 ? "stdin" : path;
+}
 
 typedef enum hl_run_state {
     HL_STATE_UNKNOWN,
@@ -60,9 +96,10 @@ typedef enum hl_run_state {
 } hl_run_state;
 
 typedef enum hl_scope {
-    HL_SCOPE_COMMAND, /* all of a command under `hotlap run` */
-    HL_SCOPE_BLOCK,   /* from a start to a stop inside a program */
-    HL_SCOPE_INTERVAL /* some seconds of a running job */
+    HL_SCOPE_COMMAND,  /* all of a command under `hotlap run` */
+    HL_SCOPE_BLOCK,    /* from a start to a stop inside a program */
+    HL_SCOPE_INTERVAL, /* some seconds of a running job */
+    HL_SCOPE_TRACE     /* what PyTorch's profiler traced */
 } hl_scope;
 
 typedef struct hl_timeline_extent {
@@ -70,10 +107,20 @@ typedef struct hl_timeline_extent {
     uint64_t gap_start_unix_ns, gap_end_unix_ns; /* the end is zero when nothing is missing */
 } hl_timeline_extent;
 
+/* A recording in this process that has no directory. */
+typedef struct hl_snapshot {
+    hl_buffer totals, baseline; /* the second may be empty */
+    int timeline_fd;            /* or -1 */
+} hl_snapshot;
+
 typedef struct hl_profile {
     hl_sum sum;
     HL_VECTOR(hl_process) processes;
     hl_map process_places; /* an identity, hashed -> its index + 1 */
+
+    hl_strings paths; /* as they were given */
+    HL_VECTOR(hl_input) inputs;
+    hl_snapshot snapshot; /* in place of those, if it has totals */
 
     hl_strings command;
     hl_scope scope;
@@ -91,13 +138,21 @@ typedef struct hl_profile {
 
 hotlap_status hl_profile_new(hl_profile *profile);
 void hl_profile_free(hl_profile *profile);
+void hl_process_free(hl_process *process);
 
 /* The row for this process, added if need be; an exec does not make a new one. It holds until the
  * next call. NULL when out of memory. */
 hl_process *hl_profile_process(hl_profile *profile, uint64_t boot_id, uint32_t pid, uint64_t birth);
 
+/* The same without adding one. */
+const hl_process *hl_profile_find(const hl_profile *profile, uint64_t boot_id, uint32_t pid,
+                                  uint64_t birth);
+
 /* The row for folded processes, likewise. */
 hl_process *hl_profile_folded(hl_profile *profile);
+
+/* The head of the timeline as it is now. False if there is none. */
+bool hl_read_snapshot_ring(const hl_snapshot *snapshot, hl_ring_block *ring);
 
 /* Both replace what was there. False when out of memory. */
 bool hl_set_text(char **place, const char *text);

@@ -46,6 +46,11 @@ hl_cell hl_duration_cell(uint64_t ns)
 hl_cell hl_bytes_cell(uint64_t bytes)
 {
     static const char *const units[] = {"KiB", "MiB", "GiB", "TiB"};
+    if (bytes < 1000) {
+        hl_cell cell;
+        snprintf(cell.text, sizeof cell.text, "%" PRIu64 " B", bytes);
+        return cell;
+    }
     double value = (double)bytes / 1024;
     size_t unit = 0;
     for (; unit + 1 < HL_COUNT(units) && value >= 999.5; unit++)

@@ -1,6 +1,5 @@
 #include "render/render.h"
 
-#include <locale.h>
 #include <strings.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -63,21 +62,28 @@ void hl_style_for_output(hl_style *style, int fd)
         is_terminal && !(no_color && no_color[0]) && !(term && strcmp(term, "dumb") == 0);
 }
 
+hl_locale_switch hl_enter_plain_locale(void)
+{
+    locale_t ours = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
+    if (!ours)
+        ours = newlocale(LC_ALL_MASK, "C", NULL);
+    return (hl_locale_switch){ours, uselocale(ours)};
+}
+
+void hl_leave_plain_locale(hl_locale_switch locale)
+{
+    uselocale(locale.theirs);
+    if (locale.ours)
+        freelocale(locale.ours);
+}
+
 hotlap_status hl_render(const hl_profile *profile, const hl_style *style, hl_buffer *out)
 {
     hl_report report;
     HL_TRY(hl_report_build(&report, profile, style->sort));
-
-    /* The host program's locale may write "1,5", or not know how wide a character is. */
-    locale_t ours = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
-    if (!ours)
-        ours = newlocale(LC_ALL_MASK, "C", NULL);
-    locale_t theirs = uselocale(ours);
+    hl_locale_switch locale = hl_enter_plain_locale();
     formats[style->format].render(&report, style, out);
-    uselocale(theirs);
-    if (ours)
-        freelocale(ours);
-
+    hl_leave_plain_locale(locale);
     hl_report_free(&report);
     return out->failed ? HL_FAIL_MEMORY() : HOTLAP_OK;
 }

@@ -4,6 +4,8 @@
 
 #include "analyze/report.h"
 
+#include <locale.h>
+
 typedef enum hl_format {
     HL_FORMAT_TEXT,
     HL_FORMAT_JSON,
@@ -36,6 +38,15 @@ bool hl_looks_like_report(const char *start);
 void hl_style_for_output(hl_style *style, int fd);
 
 hotlap_status hl_render(const hl_profile *profile, const hl_style *style, hl_buffer *out);
+
+/* The host program's locale may write "1,5", or not know how wide a character is. Between these two
+ * calls, this thread has one that does neither. */
+typedef struct hl_locale_switch {
+    locale_t ours, theirs;
+} hl_locale_switch;
+
+hl_locale_switch hl_enter_plain_locale(void);
+void hl_leave_plain_locale(hl_locale_switch locale);
 
 /* ---- One for each format ---- */
 

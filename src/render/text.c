@@ -2,6 +2,7 @@
 #include "render/escape.h"
 #include "render/page.h"
 #include "render/render.h"
+#include "render/text_device.h"
 
 #include <inttypes.h>
 #include <signal.h>
@@ -42,9 +43,13 @@ static void more(const hl_page *page, const char *indent, size_t count, const ch
 static void add_title(const hl_page *page, const hl_profile *profile)
 {
     hl_buffer command = {0}, title = {0};
-    HL_EACH (word, profile->command) {
+    const hl_strings *words =
+        profile->scope == HL_SCOPE_TRACE ? &profile->paths : &profile->command;
+    HL_EACH (word, *words) {
         hl_buffer_text(&command, command.size ? " " : "");
-        hl_add_shell_word(&command, word == profile->command.items ? hl_path_name(*word) : *word);
+        hl_add_shell_word(&command, word == profile->command.items ? hl_path_name(*word)
+                                    : words == &profile->paths     ? hl_input_name(*word)
+                                                                   : *word);
     }
     hl_buffer_text(&title, HL_TEXT_START);
     hl_add_shortened(&title, command.bytes, command.size, page->width - strlen(HL_TEXT_START));
@@ -75,7 +80,13 @@ static void add_wall_time(const hl_page *page, const hl_profile *profile)
 {
     static const char label[] = "  Wall time    ";
     hl_cell wall = hl_duration_cell(profile->wall_ns);
-    if (profile->scope == HL_SCOPE_INTERVAL)
+    if (profile->scope == HL_SCOPE_TRACE &&
+        profile->sum.tally.summary->lost[HL_LOST_TRUNCATED_TRACES])
+        hl_page_paragraph(page, HL_INK_ALERT, label, "%s traced; partial, since a trace is cut off",
+                          wall.text);
+    else if (profile->scope == HL_SCOPE_TRACE)
+        hl_page_paragraph(page, HL_INK_PLAIN, label, "%s traced", wall.text);
+    else if (profile->scope == HL_SCOPE_INTERVAL)
         hl_page_paragraph(page, HL_INK_PLAIN, label, "%s of a job that %s", wall.text,
                           profile->state == HL_STATE_RUNNING ? "is still running" : "then ended");
     else if (profile->state == HL_STATE_RUNNING)
@@ -257,34 +268,59 @@ static hl_cell percentile_cell(const hl_op *op, uint64_t ns)
     return op->spread.samples ? hl_duration_cell(ns) : (hl_cell){"-"};
 }
 
+static void add_host_cells(hl_cell *cells, const hl_op *op, uint64_t all_ns)
+{
+    cells[1] = hl_duration_cell(op->self_cpu_ns);
+    cells[2] = hl_share_cell(op->self_cpu_ns, all_ns, 1);
+    cells[3] = hl_duration_cell(op->cpu_total_ns);
+    cells[4] = percentile_cell(op, op->spread.p50);
+    cells[5] = percentile_cell(op, op->spread.p99);
+    cells[6] = percentile_cell(op, op->spread.max);
+}
+
+static hl_cell device_cell(uint64_t ns)
+{
+    return ns ? hl_duration_cell(ns) : (hl_cell){"0"};
+}
+
+static void add_device_cells(hl_cell *cells, const hl_op *op, uint64_t all_ns)
+{
+    cells[1] = device_cell(op->self_device_ns);
+    cells[2] = hl_share_cell(op->self_device_ns, all_ns, 1);
+    cells[3] = device_cell(op->device_total_ns);
+    cells[4] = hl_duration_cell(op->self_cpu_ns);
+    cells[5] = hl_duration_cell(op->cpu_total_ns);
+    cells[6] = percentile_cell(op, op->spread.p50);
+    cells[7] = percentile_cell(op, op->spread.p99);
+}
+
 void hl_render_table(const hl_report *report, const hl_style *style, hl_buffer *out)
 {
     static const char *const titles[] = {"Name", "Calls", "Self", "Share", "Total",
                                          "p50",  "p99",   "Max",  NULL};
+    static const char *const device_titles[] = {"Name",     "Calls", "Self GPU", "Share",   "GPU",
+                                                "Self CPU", "CPU",   "CPU p50",  "CPU p99", NULL};
     if (!report->ops.count)
         return;
+    bool on_device = report->self_device_ns != 0;
     hl_page page = page_for(style, out);
-    hl_table table = {.titles = titles, .optional_columns = 1};
+    hl_table table = {.titles = on_device ? device_titles : titles,
+                      .optional_columns = on_device ? 2 : 1};
     size_t shown = hl_rows_shown(style, report->ops.count, DEFAULT_OP_ROWS);
-    uint64_t rest_ns = report->self_cpu_ns;
+    uint64_t all_ns = on_device ? report->self_device_ns : report->self_cpu_ns, rest_ns = all_ns;
     for (const hl_op *op = report->ops.items; op < report->ops.items + shown; op++) {
         hl_table_row *row = hl_table_add(&page, &table, op->name.text, op->name.length);
         row->ink = strcmp(op->name.kind, "zone") == 0 ? HL_INK_ZONE : HL_INK_PLAIN;
         row->cells[0] = hl_count_cell(op->count);
-        row->cells[1] = hl_duration_cell(op->self_cpu_ns);
-        row->cells[2] = hl_share_cell(op->self_cpu_ns, report->self_cpu_ns, 1);
-        row->cells[3] = hl_duration_cell(op->cpu_total_ns);
-        row->cells[4] = percentile_cell(op, op->spread.p50);
-        row->cells[5] = percentile_cell(op, op->spread.p99);
-        row->cells[6] = percentile_cell(op, op->spread.max);
-        rest_ns -= op->self_cpu_ns;
+        (on_device ? add_device_cells : add_host_cells)(row->cells, op, all_ns);
+        rest_ns -= on_device ? op->self_device_ns : op->self_cpu_ns;
     }
     hl_page_table(&page, &table);
     if (shown < report->ops.count)
-        hl_page_paragraph(&page, HL_INK_DIM, "", "... and %s more row%s, with %s of the self time",
-                          hl_count_cell(report->ops.count - shown).text,
-                          plural(report->ops.count - shown),
-                          hl_share_cell(rest_ns, report->self_cpu_ns, 1).text);
+        hl_page_paragraph(
+            &page, HL_INK_DIM, "", "... and %s more row%s, with %s of the self %stime",
+            hl_count_cell(report->ops.count - shown).text, plural(report->ops.count - shown),
+            hl_share_cell(rest_ns, all_ns, 1).text, on_device ? "GPU " : "");
 }
 
 /* The program's own outline: zones under the zones that hold them, without the operators. */
@@ -342,7 +378,8 @@ static void add_counters(const hl_page *page, const hl_report *report, const hl_
 static void add_notes(const hl_page *page, const hl_report *report)
 {
     bool has_nothing = !report->ops.count && !report->counters.count && !report->steps &&
-                       !report->warnings.count && !processes_with_open_spans(report);
+                       !report->has_device && !report->warnings.count &&
+                       !processes_with_open_spans(report);
     if (has_nothing || report->warnings.count || report->lost.count || report->timeline_gap_end_ns)
         blank_line(page);
     if (has_nothing)
@@ -369,10 +406,13 @@ void hl_render_text(const hl_report *report, const hl_style *style, hl_buffer *o
     if (hl_was_killed(profile))
         add_kill(&page, report);
     add_wall_time(&page, profile);
-    add_memory(&page, report);
+    if (profile->scope != HL_SCOPE_TRACE)
+        add_memory(&page, report);
+    hl_text_allocator(&page, report);
     add_coverage(&page, report);
     if (report->steps)
         add_steps(&page, report->steps);
+    hl_text_device(&page, report);
     add_exceptions(&page, report);
 
     if (!hl_was_killed(profile) && !profile->was_stopped && processes_with_open_spans(report)) {
@@ -381,10 +421,12 @@ void hl_render_text(const hl_report *report, const hl_style *style, hl_buffer *o
                           profile->state == HL_STATE_RUNNING ? "open now" : "that never ended");
         add_open_spans(&page, report);
     }
+    hl_text_ranks(&page, report, style);
     if (report->ops.count)
         blank_line(&page);
     hl_render_table(report, style, out);
-    if (!style->top)
+    hl_text_kernels(&page, report, style);
+    if (!style->top && report->ranks.count < 2)
         add_zone_tree(&page, report);
     if (report->counters.count)
         add_counters(&page, report, style);

@@ -1,0 +1,115 @@
+/* The device section, the kernel table, the allocator's peaks and the ranks. */
+#include "analyze/report.h"
+
+static hl_device_summary summarize(const hl_device_totals *totals)
+{
+    uint64_t of[HL_DEVICE_FIGURES];
+    for (hl_device_figure figure = 0; figure < HL_DEVICE_FIGURES; figure++)
+        of[figure] = hl_not_negative(totals->of[figure]);
+    uint64_t idle_ns =
+        of[HL_DEVICE_IDLE_HOST] + of[HL_DEVICE_IDLE_QUEUED] + of[HL_DEVICE_IDLE_UNKNOWN];
+    uint64_t delay_count = of[HL_DEVICE_DELAY_COUNT];
+    return (hl_device_summary){
+        .kernel_count = of[HL_DEVICE_COUNTS + HL_ACTIVITY_KERNEL],
+        .kernel_ns = of[HL_DEVICE_SUMS + HL_ACTIVITY_KERNEL],
+        .memcpy_count = of[HL_DEVICE_COUNTS + HL_ACTIVITY_MEMCPY],
+        .memcpy_ns = of[HL_DEVICE_SUMS + HL_ACTIVITY_MEMCPY],
+        .memset_count = of[HL_DEVICE_COUNTS + HL_ACTIVITY_MEMSET],
+        .memset_ns = of[HL_DEVICE_SUMS + HL_ACTIVITY_MEMSET],
+        .span_ns = of[HL_DEVICE_BUSY] + idle_ns,
+        .busy_ns = of[HL_DEVICE_BUSY],
+        .idle_ns = idle_ns,
+        .compute_ns = of[HL_DEVICE_COMPUTE],
+        .comm_ns = of[HL_DEVICE_COMM],
+        .comm_overlap_ns =
+            hl_excess(of[HL_DEVICE_COMPUTE] + of[HL_DEVICE_COMM], of[HL_DEVICE_ANY_KERNEL]),
+        .idle_host_ns = of[HL_DEVICE_IDLE_HOST],
+        .idle_queued_ns = of[HL_DEVICE_IDLE_QUEUED],
+        .idle_unknown_ns = of[HL_DEVICE_IDLE_UNKNOWN],
+        .launch_delay_count = delay_count,
+        .launch_delay_mean_ns = delay_count ? of[HL_DEVICE_DELAY_SUM] / delay_count : 0,
+    };
+}
+
+static hl_spread launch_delays(const hl_tally *tally)
+{
+    hl_histogram sum = {{0}}, one;
+    uint64_t longest = 0;
+    for (const hl_device_block *block = NULL;
+         (block = hl_tally_next(tally, block, HL_BLOCK_DEVICE));) {
+        hl_histogram_of_row(&one, tally, hl_block_at(tally->base, block->delay_row));
+        for (unsigned bucket = 0; bucket < HL_BUCKET_COUNT; bucket++)
+            sum.counts[bucket] =
+                (int64_t)((uint64_t)sum.counts[bucket] + (uint64_t)one.counts[bucket]);
+        longest = HL_MAX(longest, block->max_delay_ns);
+    }
+    return hl_histogram_spread(&sum, longest);
+}
+
+static int compare_kernels(const void *left, const void *right)
+{
+    const hl_kernel *a = left, *b = right;
+    int order = HL_COMPARE(b->total_ns, a->total_ns);
+    return order ? order : strcmp(a->name.text, b->name.text);
+}
+
+static bool tabulate_kernels(hl_report *report, const hl_tally *tally)
+{
+    for (const hl_kernel_block *block = NULL;
+         (block = hl_tally_next(tally, block, HL_BLOCK_KERNEL));) {
+        if (!hl_not_negative(block->count))
+            continue;
+        hl_kernel *kernel = HL_APPEND(report->kernels);
+        if (!kernel)
+            return false;
+        *kernel = (hl_kernel){hl_label_of(hl_block_at(tally->base, block->name)), block->count,
+                              hl_not_negative(block->total_ns)};
+    }
+    HL_SORT(report->kernels, compare_kernels);
+    return true;
+}
+
+static int compare_peaks(const void *a, const void *b)
+{
+    return HL_COMPARE(((const hl_memory_peak *)a)->device, ((const hl_memory_peak *)b)->device);
+}
+
+static bool tabulate_allocator(hl_report *report, const hl_tally *tally)
+{
+    report->allocator = hl_tally_allocator_peaks(tally);
+    for (const hl_peaks_block *block = NULL;
+         (block = hl_tally_next(tally, block, HL_BLOCK_PEAKS));) {
+        hl_memory_peak *peak = HL_APPEND(report->allocator_peaks);
+        if (!peak)
+            return false;
+        *peak = (hl_memory_peak){block->device, (uint64_t)block->peak_allocated_bytes};
+    }
+    HL_SORT(report->allocator_peaks, compare_peaks);
+    return true;
+}
+
+bool hl_tabulate_devices(hl_report *report)
+{
+    const hl_tally *tally = &report->profile->sum.tally;
+    report->has_device = hl_tally_next(tally, NULL, HL_BLOCK_DEVICE) != NULL;
+    HL_EACH (input, report->profile->inputs)
+        report->has_device |= input->is_trace;
+    hl_device_totals totals = hl_tally_device_totals(tally);
+    report->device = summarize(&totals);
+    report->launch_delays = launch_delays(tally);
+    return tabulate_kernels(report, tally) && tabulate_allocator(report, tally);
+}
+
+bool hl_tabulate_ranks(hl_report *report)
+{
+    HL_EACH (entry, report->processes) {
+        const hl_process *process = *entry;
+        if (!process->trace_path || (process->rank < 0 && report->processes.count == 1))
+            continue;
+        hl_rank *rank = HL_APPEND(report->ranks);
+        if (!rank)
+            return false;
+        *rank = (hl_rank){process, summarize(&process->device)};
+    }
+    return true;
+}

@@ -1,0 +1,112 @@
+/* hotlap export */
+#include "cli/export.h"
+
+#include "cli/progress.h"
+#include "render/export.h"
+#include "render/page.h"
+
+#include <signal.h>
+#include <unistd.h>
+
+enum {
+    EXIT_BAD_INPUT = 2,
+    MOST_STEP_DIGITS = 18
+};
+
+typedef struct step_choice {
+    bool is_made;
+    hl_step_range range;
+} step_choice;
+
+typedef struct export_settings {
+    hl_export export;
+    step_choice steps;
+} export_settings;
+
+/* Gives the end of the digits. With none, `number` stays as it is. */
+static const char *parse_step(const char *text, uint64_t *number)
+{
+    size_t length = strspn(text, "0123456789");
+    if (length > MOST_STEP_DIGITS)
+        return text;
+    if (length)
+        *number = strtoull(text, NULL, 10);
+    return text + length;
+}
+
+static hotlap_status parse_steps(const char *text, void *place)
+{
+    hl_step_range range = {0, INT64_MAX};
+    const char *end = parse_step(text, &range.first);
+    if (*end == ':')
+        end = parse_step(end + 1, &range.last);
+    else
+        range.last = range.first;
+    if (*end || !*text || range.first > range.last)
+        return HL_FAIL(HOTLAP_ERR_ARGUMENT,
+                       "'%s' is not a range of steps. Write it like 2:5, which counts from 0 and "
+                       "includes both ends",
+                       text);
+    *(step_choice *)place = (step_choice){true, range};
+    return HOTLAP_OK;
+}
+
+static const hl_option options[] = {
+    {"output", 'o', "FILE", hl_parse_text, offsetof(export_settings, export.path),
+     "write here; gzipped if FILE ends with .gz"},
+    {"format", 0, "FORMAT", hl_parse_text, offsetof(export_settings, export.format),
+     "perfetto, or chrome, which is the default for FILE.json"},
+    {"steps", 0, "FIRST:LAST", parse_steps, offsetof(export_settings, steps),
+     "only these steps, counted from 0"},
+    {0},
+};
+
+static hotlap_status write_export(hl_export *export, char **operands)
+{
+    size_t count = 0;
+    while (operands[count])
+        count++;
+    if (!count || !export->path)
+        return HL_FAIL(HOTLAP_ERR_ARGUMENT,
+                       "export needs a recording or a trace, and a file to write: `hotlap export "
+                       "PATH -o timeline.pftrace`");
+    if (strcmp(export->path, "-") == 0 && isatty(STDOUT_FILENO))
+        return HL_FAIL(HOTLAP_ERR_ARGUMENT, "stdout is a terminal. Give -o a file, or use a pipe");
+    HL_TRY(hl_export_check(export));
+
+    hl_profile profile;
+    HL_TRY(hl_load_showing_progress(&profile, (const char *const *)operands, count, true));
+    signal(SIGXFSZ, SIG_IGN);
+    hotlap_status status = hl_export_write(export, &profile);
+    hl_profile_free(&profile);
+    return status;
+}
+
+static int export_command(char **argv)
+{
+    export_settings settings = {0};
+    hl_export *export = &settings.export;
+    char **operands = hl_parse_options(&hl_export_command, argv, &settings);
+    export->steps = settings.steps.is_made ? &settings.steps.range : NULL;
+    bool is_written = write_export(export, operands) == HOTLAP_OK;
+    if (is_written) {
+        HL_EACH (note, export->notes)
+            hl_say("%s", *note);
+        if (strcmp(export->path, "-") != 0)
+            hl_say("wrote %s events to %s. Open it at https://ui.perfetto.dev",
+                   hl_count_cell(export->event_count).text, export->path);
+    } else {
+        hl_say("%s", hl_error());
+    }
+    hl_strings_free(&export->notes);
+    return is_written ? 0 : EXIT_BAD_INPUT;
+}
+
+const hl_command hl_export_command = {
+    .name = "export",
+    .operands = "PATH... -o FILE",
+    .summary = "Write the timeline of recordings or traces for Perfetto or another viewer.",
+    .options = options,
+    .usage_exit_status = EXIT_BAD_INPUT,
+    .run = export_command,
+};

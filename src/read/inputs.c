@@ -1,0 +1,132 @@
+#include "read/inputs.h"
+
+#include "read/foreign.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+typedef struct input_search {
+    hl_profile *profile;
+    hl_map seen; /* a file's identity, hashed -> 1 */
+} input_search;
+
+/* Sets `*is_new` unless the file has been met before. */
+static hotlap_status meet(input_search *search, const struct stat *info, bool *is_new)
+{
+    const uint64_t identity[] = {info->st_dev, info->st_ino};
+    uint64_t key = hl_hash_bytes((const char *)identity, sizeof identity, 0);
+    *is_new = !hl_map_get(&search->seen, key);
+    return hl_map_put(&search->seen, key, 1) ? HOTLAP_OK : HL_FAIL_MEMORY();
+}
+
+static hotlap_status add_input(input_search *search, const char *path, hl_input input)
+{
+    hl_input *added = HL_APPEND(search->profile->inputs);
+    if (added)
+        *added = input;
+    return added && hl_set_text(&added->path, path) ? HOTLAP_OK : HL_FAIL_MEMORY();
+}
+
+static hl_input trace_input(const struct stat *info)
+{
+    return (hl_input){.is_trace = true,
+                      .size = S_ISREG(info->st_mode) ? (uint64_t)info->st_size : 0};
+}
+
+static hotlap_status add_entry(input_search *search, const char *folder, const char *name,
+                               size_t folder_number)
+{
+    hl_path path;
+    struct stat info = {0};
+    bool is_new = true;
+    HL_TRY(hl_path_format(&path, "%s%s%s", folder, hl_ends_with(folder, "/") ? "" : "/", name));
+    bool is_file = stat(path.text, &info) == 0 && S_ISREG(info.st_mode);
+    if (is_file)
+        HL_TRY(meet(search, &info, &is_new));
+    hl_input input = trace_input(&info);
+    input.folder_number = folder_number;
+    input.is_repeat = !is_new;
+    input.skipped_as = is_file ? NULL : hl_foreign_no_file.what;
+    return add_input(search, path.text, input);
+}
+
+/* The reader of recordings explains best what is wrong with a folder that has no files. */
+static bool could_hold_traces(const char *folder, const hl_strings *names)
+{
+    hl_path inner;
+    bool has_file = false;
+    HL_EACH (name, *names) {
+        struct stat info;
+        if (hl_file_kind_of(*name) != HL_FILE_OTHER)
+            return false;
+        has_file = has_file ||
+                   (**name != '.' && hl_path_format(&inner, "%s/%s", folder, *name) == HOTLAP_OK &&
+                    stat(inner.text, &info) == 0 && S_ISREG(info.st_mode));
+    }
+    return has_file;
+}
+
+static hotlap_status add_directory(input_search *search, const char *path, size_t folder_number)
+{
+    hl_strings names = {0};
+    hotlap_status status = hl_list_directory(path, &names);
+    if (status == HOTLAP_OK && !could_hold_traces(path, &names)) {
+        status = add_input(search, path, (hl_input){0});
+    } else {
+        HL_EACH (name, names)
+            if (status == HOTLAP_OK)
+                status = add_entry(search, path, *name, folder_number);
+    }
+    hl_strings_free(&names);
+    return status;
+}
+
+static hotlap_status add_path(input_search *search, const char *path, size_t number)
+{
+    struct stat info;
+    bool is_stdin = strcmp(path, "-") == 0, is_new;
+    if ((is_stdin ? fstat(STDIN_FILENO, &info) : stat(path, &info)) != 0) {
+        hotlap_status status = HL_FAIL_ERRNO("cannot read %s", path);
+        hl_set_error("%s. Give the directory that `hotlap run` printed, or a trace", hl_error());
+        return status;
+    }
+    HL_TRY(meet(search, &info, &is_new));
+    if (!is_new)
+        return HOTLAP_OK;
+    if (!hl_strings_add(&search->profile->paths, path))
+        return HL_FAIL_MEMORY();
+    if (S_ISDIR(info.st_mode) && !is_stdin)
+        return add_directory(search, path, number);
+    hl_input input = trace_input(&info);
+    input.is_pipe = is_stdin || !S_ISREG(info.st_mode);
+    return add_input(search, path, input);
+}
+
+hotlap_status hl_find_inputs(hl_profile *profile, const char *const *paths, size_t count)
+{
+    input_search search = {.profile = profile};
+    hotlap_status status = HOTLAP_OK;
+    for (size_t at = 0; at < count && status == HOTLAP_OK; at++)
+        status = add_path(&search, paths[at], profile->paths.count + 1);
+    hl_map_free(&search.seen);
+    return status;
+}
+
+hotlap_status hl_check_folders(const hl_profile *profile)
+{
+    const hl_input *end = profile->inputs.items + profile->inputs.count;
+    for (const hl_input *first = profile->inputs.items, *next; first < end; first = next) {
+        bool has_trace = false;
+        for (next = first; next < end && next->folder_number == first->folder_number; next++)
+            has_trace |= !next->skipped_as;
+        if (!has_trace)
+            return HL_FAIL(HOTLAP_ERR_FORMAT,
+                           "%s is not a hotlap recording, and holds no trace: %s is %s%s. Give the "
+                           "directory that `hotlap run` printed, or a folder of torch.profiler's "
+                           "traces",
+                           profile->paths.items[first->folder_number - 1],
+                           hl_path_name(next[-1].path), next[-1].skipped_as,
+                           next - first > 1 ? ", for one" : "");
+    }
+    return HOTLAP_OK;
+}

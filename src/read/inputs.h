@@ -1,0 +1,14 @@
+/* What the paths on a command line stand for: recordings and trace files. */
+#ifndef HL_READ_INPUTS_H
+#define HL_READ_INPUTS_H
+
+#include "read/profile.h"
+
+/* Fills profile->inputs. A folder that is no recording gives an input for each of its entries, and
+ * what is named twice gives one. */
+hotlap_status hl_find_inputs(hl_profile *profile, const char *const *paths, size_t count);
+
+/* Once they have been read: fails for a folder in which nothing was a trace. */
+hotlap_status hl_check_folders(const hl_profile *profile);
+
+#endif

@@ -1,0 +1,395 @@
+/* The events of recordings, a chunk at a time. A first pass finds the steps. */
+#include "format/history.h"
+#include "format/run.h"
+#include "read/chunk.h"
+#include "read/directory.h"
+#include "read/process_file.h"
+#include "read/timeline.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#define UNNUMBERED UINT64_MAX
+
+typedef struct timeline_source {
+    hl_view view;
+    size_t process;
+    uint64_t from_ticks, until_ticks; /* a block has only what ended within it */
+} timeline_source;
+
+typedef struct process_steps {
+    HL_VECTOR(hl_time_range) kept;
+    hl_time_range wanted;
+} process_steps;
+
+typedef struct timeline_reader {
+    const hl_timeline_query *query;
+    bool is_finding_steps;
+    process_steps *processes; /* as in the profile */
+
+    /* Of the recording that is being read. */
+    HL_VECTOR(timeline_source) sources;
+    hl_map places; /* a process file's id, hashed -> its index + 1 */
+} timeline_reader;
+
+static timeline_source *find_source(const timeline_reader *reader, uint64_t id)
+{
+    uint64_t place = hl_map_get(&reader->places, hl_hash_number(id) | 1);
+    return place ? &reader->sources.items[place - 1] : NULL;
+}
+
+/* ---- Chunks ---- */
+
+/* False if the event refers to nothing in the process file. */
+static bool describe_event(const hl_view *view, const hl_chunk_event *raw, hl_event *event)
+{
+    const hl_name_block *name = NULL;
+    if (raw->type == HL_EVENT_COUNTER) {
+        const hl_counter_block *counter = hl_view_at(view, raw->subject, HL_BLOCK_COUNTER);
+        name = counter ? hl_view_at(view, counter->name, HL_BLOCK_NAME) : NULL;
+        event->kind = HL_IS_COUNTER;
+        event->place.kind = HL_ON_SERIES;
+        memcpy(&event->value, &raw->second, sizeof event->value);
+    } else if (hl_view_at(view, raw->subject, HL_BLOCK_NODE)) {
+        name = hl_node_name(view->image.bytes, raw->subject);
+        event->kind = name->kind == HL_KIND_OP        ? HL_IS_OP
+                      : name->kind == HL_KIND_RUNTIME ? HL_IS_RUNTIME
+                                                      : HL_IS_ZONE;
+        event->place = (hl_place){.kind = raw->type == HL_EVENT_SPAN ? HL_ON_THREAD : HL_ON_TASKS,
+                                  .key = raw->thread_id,
+                                  .id = raw->thread_id};
+    }
+    event->name = name ? name->text : NULL;
+    event->name_length = name ? name->length : 0;
+    return name != NULL;
+}
+
+static hotlap_status read_chunk(const timeline_reader *reader, const timeline_source *source,
+                                const hl_chunk_block *chunk)
+{
+    const hl_process_block *process = hl_process_in(&source->view);
+    process_steps *steps = &reader->processes[source->process];
+    hl_chunk_reader events = hl_chunk_open(chunk);
+    for (hl_chunk_event raw; hl_chunk_next(&events, &raw);) {
+        uint64_t end = raw.type == HL_EVENT_COUNTER ? raw.first : raw.second;
+        if (end < source->from_ticks || end > source->until_ticks ||
+            (raw.type == HL_EVENT_STEP) != reader->is_finding_steps)
+            continue;
+        /* Both ends are converted, so that rounding cannot push a child out of its parent. */
+        hl_event event = {.process = source->process, .follows_children = true};
+        event.start_unix_ns = hl_ticks_to_unix_ns(process, raw.first);
+        event.duration_ns = hl_excess(hl_ticks_to_unix_ns(process, end), event.start_unix_ns);
+        if (reader->is_finding_steps) {
+            hl_time_range *step = HL_APPEND(steps->kept);
+            if (!step)
+                return HL_FAIL_MEMORY();
+            *step =
+                (hl_time_range){hl_ticks_to_unix_ns(process, HL_MAX(raw.first, source->from_ticks)),
+                                event.start_unix_ns + event.duration_ns};
+        } else if (hl_is_within(steps->wanted, event.start_unix_ns) &&
+                   describe_event(&source->view, &raw, &event)) {
+            HL_TRY(reader->query->take(reader->query->context, &event));
+        }
+    }
+    return HOTLAP_OK;
+}
+
+/* A chunk is in both files if the process was killed, or read, just as it was turned. */
+static bool is_in_process_file(const hl_view *view, const hl_chunk_block *chunk)
+{
+    for (const hl_chunk_block *own = NULL; (own = hl_view_next(view, own, HL_BLOCK_CHUNK));)
+        if (own->lane == chunk->lane)
+            return chunk->serial > own->serial || (chunk->serial == own->serial && own->used);
+    return true;
+}
+
+/* Oldest first, so that a thread's spans come in the order in which they ended. */
+static hotlap_status read_slots(const timeline_reader *reader, const hl_ring_block *ring, int fd,
+                                hl_chunk_block *chunk)
+{
+    uint64_t used = HL_MIN(ring->chunk_count, ring->slot_count);
+    for (uint64_t at = 0; at < used; at++) {
+        uint64_t sequence = at + 1 + (at < ring->kept_slots ? 0 : ring->chunk_count - used);
+        ssize_t length =
+            hl_read_at(fd, chunk, sizeof *chunk, hl_slot_offset(hl_ring_slot(ring, sequence)));
+        if (length < 0)
+            return HL_FAIL_ERRNO("cannot read the timeline");
+        const timeline_source *source =
+            length == sizeof *chunk ? find_source(reader, chunk->process_id) : NULL;
+        if (source && source->view.types && chunk->block.type == HL_BLOCK_CHUNK &&
+            chunk->sequence == chunk->sequence_again && !is_in_process_file(&source->view, chunk))
+            HL_TRY(read_chunk(reader, source, chunk));
+    }
+    return HOTLAP_OK;
+}
+
+static hotlap_status read_ring(const timeline_reader *reader, const hl_ring_block *ring, int fd)
+{
+    hl_chunk_block *chunk = malloc(sizeof *chunk);
+    hotlap_status status = chunk ? read_slots(reader, ring, fd, chunk) : HL_FAIL_MEMORY();
+    free(chunk);
+    return status;
+}
+
+/* ---- Telemetry ---- */
+
+static hotlap_status take_history(const timeline_reader *reader, size_t process,
+                                  const hl_history_block *block)
+{
+    const hl_history *history = &block->history;
+    hl_time_range wanted = reader->processes[process].wanted;
+    bool is_in_bytes = block->flags & HL_HISTORY_IN_BYTES;
+    for (size_t at = 0; at < HL_HISTORY_BUCKETS; at++) {
+        const hl_history_bucket *bucket = &history->buckets[at];
+        uint64_t start = block->start_unix_ns + at * history->bucket_ns;
+        if (!bucket->count || start >= wanted.until_ns ||
+            start + history->bucket_ns <= wanted.from_ns)
+            continue;
+        const hl_event event = {
+            .kind = is_in_bytes ? HL_IS_PEAK_BYTES : HL_IS_MEAN,
+            .process = process,
+            .place.kind = HL_ON_SERIES,
+            .name = block->name,
+            .name_length = strlen(block->name),
+            .start_unix_ns = HL_MAX(start, wanted.from_ns),
+            .value = is_in_bytes ? bucket->max : (double)bucket->sum / bucket->count,
+        };
+        HL_TRY(reader->query->take(reader->query->context, &event));
+    }
+    return HOTLAP_OK;
+}
+
+/* A launcher samples for its whole command, so the series go with that command's process. */
+static hotlap_status take_histories(const timeline_reader *reader, const hl_view *view)
+{
+    const hl_profile *profile = reader->query->profile;
+    const hl_run_block *run = hl_view_next(view, NULL, HL_BLOCK_RUN);
+    size_t command = 0;
+    HL_EACH (process, profile->processes)
+        if (process->pid == run->pid && process->boot_id == hl_view_header(view)->boot_id)
+            command = (size_t)(process - profile->processes.items);
+    for (const void *block = NULL;
+         profile->processes.count && (block = hl_view_next(view, block, HL_BLOCK_HISTORY));)
+        HL_TRY(take_history(reader, command, block));
+    return HOTLAP_OK;
+}
+
+/* ---- Files ---- */
+
+static hotlap_status add_process_file(timeline_reader *reader, hl_view *view)
+{
+    const hl_file_header *header = hl_view_header(view);
+    const hl_process_block *process = hl_process_in(view);
+    const hl_profile *profile = reader->query->profile;
+    const hl_process *row = hl_profile_find(profile, header->boot_id, process->pid, process->birth);
+    if (!row)
+        return HOTLAP_OK; /* it began after the profile was read */
+
+    timeline_source *source = find_source(reader, header->id);
+    if (!source) {
+        source = hl_map_reserve(&reader->places) ? HL_APPEND(reader->sources) : NULL;
+        if (!source)
+            return HL_FAIL_MEMORY();
+        hl_map_put(&reader->places, hl_hash_number(header->id) | 1, reader->sources.count);
+    }
+    if (header->kind == HL_FILE_BASELINE) {
+        source->from_ticks = process->alive_at_ticks;
+    } else if (!source->view.types) {
+        const uint32_t stopped = HL_PROCESS_IS_BLOCK | HL_PROCESS_FINISHED;
+        source->until_ticks =
+            (process->flags & stopped) == stopped ? process->alive_at_ticks : UINT64_MAX;
+        source->process = (size_t)(row - profile->processes.items);
+        source->view = *view;
+        *view = (hl_view){0};
+    }
+    return HOTLAP_OK;
+}
+
+static hotlap_status add_file(void *context, hl_view *view, const char *path)
+{
+    hl_file_kind kind = hl_view_header(view)->kind;
+    if (kind == HL_FILE_RUN && !((timeline_reader *)context)->is_finding_steps)
+        return take_histories(context, view);
+    if (kind == HL_FILE_PROCESS || kind == HL_FILE_BASELINE)
+        return add_process_file(context, view);
+    if (kind != HL_FILE_TIMELINE)
+        return HOTLAP_OK;
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return HL_FAIL_ERRNO("cannot read %s", path);
+    hotlap_status status = read_ring(context, hl_view_next(view, NULL, HL_BLOCK_RING), fd);
+    close(fd);
+    return status;
+}
+
+static hotlap_status add_snapshot(timeline_reader *reader, const hl_snapshot *snapshot)
+{
+    const hl_buffer *const images[] = {&snapshot->baseline, &snapshot->totals};
+    for (size_t at = 0; at < HL_COUNT(images); at++) {
+        hl_buffer copy = {0};
+        hl_view view;
+        if (!images[at]->size)
+            continue;
+        hl_buffer_add(&copy, images[at]->bytes, images[at]->size);
+        HL_TRY(copy.failed ? HL_FAIL_MEMORY() : hl_view_open(&view, &copy, "the snapshot"));
+        hotlap_status status = add_process_file(reader, &view);
+        hl_view_free(&view);
+        HL_TRY(status);
+    }
+    hl_ring_block ring;
+    return hl_read_snapshot_ring(snapshot, &ring) ? read_ring(reader, &ring, snapshot->timeline_fd)
+                                                  : HOTLAP_OK;
+}
+
+/* Each lane's latest chunk is still in its process file. */
+static hotlap_status finish_recording(timeline_reader *reader, hotlap_status status)
+{
+    HL_EACH (source, reader->sources) {
+        for (const void *chunk = NULL;
+             status == HOTLAP_OK && source->view.types &&
+             (chunk = hl_view_next(&source->view, chunk, HL_BLOCK_CHUNK));)
+            status = read_chunk(reader, source, chunk);
+        hl_view_free(&source->view);
+    }
+    HL_VECTOR_FREE(reader->sources);
+    hl_map_free(&reader->places);
+    return status;
+}
+
+static hotlap_status read_recordings(timeline_reader *reader)
+{
+    const hl_profile *profile = reader->query->profile;
+    bool has_changed;
+    if (profile->snapshot.totals.size)
+        HL_TRY(finish_recording(reader, add_snapshot(reader, &profile->snapshot)));
+    HL_EACH (input, profile->inputs)
+        if (!input->is_trace)
+            HL_TRY(finish_recording(
+                reader, hl_visit_recording(input->path, add_file, reader, &has_changed)));
+    return HOTLAP_OK;
+}
+
+/* ---- Steps ---- */
+
+static int compare_steps(const void *a, const void *b)
+{
+    return HL_COMPARE(((const hl_time_range *)a)->from_ns, ((const hl_time_range *)b)->from_ns);
+}
+
+/* Each step starts where the one before it ended. So where the timeline has a gap, the unbroken
+ * run of steps before it is numbered from the start, and the one after it from the end. */
+static hotlap_status take_steps(timeline_reader *reader, size_t process)
+{
+    const hl_timeline_query *query = reader->query;
+    const hl_timeline_extent *extent = &query->profile->timeline;
+    process_steps *steps = &reader->processes[process];
+    HL_SORT(steps->kept, compare_steps);
+    const hl_time_range *kept = steps->kept.items;
+    size_t count = steps->kept.count, head = count, tail = count;
+    uint64_t missing = hl_excess(query->profile->processes.items[process].steps.count, count);
+    if (missing && count && extent->gap_end_unix_ns) {
+        head = kept[0].until_ns <= extent->gap_start_unix_ns;
+        while (head && head < count && kept[head].from_ns == kept[head - 1].until_ns)
+            head++;
+        for (tail = count - 1; tail > head && kept[tail].from_ns == kept[tail - 1].until_ns;)
+            tail--;
+    }
+
+    for (size_t at = 0; at < count; at++) {
+        uint64_t number = at < head ? at : at >= tail ? at + missing : UNNUMBERED;
+        if (!hl_want_step(query, number, kept[at], &steps->wanted))
+            continue;
+        char name[32] = "Step";
+        if (number != UNNUMBERED)
+            snprintf(name, sizeof name, "Step %" PRIu64, number);
+        const hl_event event = {
+            .kind = HL_IS_STEP,
+            .process = process,
+            .place.kind = HL_ON_STEPS,
+            .name = name,
+            .name_length = strlen(name),
+            .start_unix_ns = kept[at].from_ns,
+            .duration_ns = kept[at].until_ns - kept[at].from_ns,
+        };
+        HL_TRY(query->take(query->context, &event));
+    }
+    return HOTLAP_OK;
+}
+
+/* A process with no steps of its own, such as a data loader's worker, follows the others. */
+static hotlap_status choose_times(timeline_reader *reader)
+{
+    const hl_timeline_query *query = reader->query;
+    const hl_process *rows = query->profile->processes.items;
+    size_t count = query->profile->processes.count;
+    hl_time_range any = HL_NO_TIME;
+    bool has_steps = false;
+    for (size_t at = 0; at < count; at++)
+        has_steps |= rows[at].steps.count && !rows[at].trace_path;
+    reader->is_finding_steps = true;
+    if (has_steps)
+        HL_TRY(read_recordings(reader));
+    reader->is_finding_steps = false;
+
+    for (size_t at = 0; at < count; at++) {
+        hl_time_range *wanted = &reader->processes[at].wanted;
+        *wanted = HL_NO_TIME;
+        HL_TRY(take_steps(reader, at));
+        any = (hl_time_range){HL_MIN(any.from_ns, wanted->from_ns),
+                              HL_MAX(any.until_ns, wanted->until_ns)};
+    }
+    if (query->steps && has_steps && !any.until_ns)
+        return HL_FAIL(HOTLAP_ERR_ARGUMENT,
+                       "the timeline does not hold these steps: it keeps the start of a run and "
+                       "its latest part. Choose others, or record with a larger --timeline-size");
+    for (size_t at = 0; at < count; at++)
+        if (!query->steps || !rows[at].steps.count)
+            reader->processes[at].wanted = query->steps ? any : HL_ALL_TIME;
+    return HOTLAP_OK;
+}
+
+/* ---- Open spans ---- */
+
+/* Innermost first, as if they had just ended. */
+static hotlap_status take_open_spans(const timeline_reader *reader, size_t process)
+{
+    const hl_process *row = &reader->query->profile->processes.items[process];
+    for (size_t left = row->trace_path ? 0 : row->open_spans.count; left; left--) {
+        const hl_open_span *span = &row->open_spans.items[left - 1];
+        const hl_event event = {
+            .kind = HL_IS_ZONE,
+            .process = process,
+            .place = {.kind = HL_ON_THREAD, .key = span->thread_id, .id = span->thread_id},
+            .name = span->name,
+            .name_length = strlen(span->name),
+            .start_unix_ns = span->since_unix_ns,
+            .is_open = true,
+            .follows_children = true,
+        };
+        if (span->since_unix_ns >= reader->query->profile->start_unix_ns &&
+            hl_is_within(reader->processes[process].wanted, span->since_unix_ns))
+            HL_TRY(reader->query->take(reader->query->context, &event));
+    }
+    return HOTLAP_OK;
+}
+
+hotlap_status hl_read_recorded_timeline(const hl_timeline_query *query)
+{
+    size_t count = query->profile->processes.count;
+    timeline_reader reader = {.query = query,
+                              .processes = calloc(count + 1, sizeof(process_steps))};
+    if (!reader.processes)
+        return HL_FAIL_MEMORY();
+    hotlap_status status = choose_times(&reader);
+    if (status == HOTLAP_OK)
+        status = read_recordings(&reader);
+    for (size_t at = 0; at < count; at++) {
+        if (status == HOTLAP_OK)
+            status = take_open_spans(&reader, at);
+        HL_VECTOR_FREE(reader.processes[at].kept);
+    }
+    free(reader.processes);
+    return status;
+}
