@@ -120,7 +120,7 @@ def load(path: str | os.PathLike[str], *more_paths: str | os.PathLike[str]) -> R
 
 
 def load_snapshot(totals: bytes = b"", baseline: bytes = b"", timeline_fd: int = -1) -> Report:
-    """With no arguments, an empty report. It keeps a descriptor of its own for the timeline."""
+    """With no arguments, an empty report. The descriptor is only borrowed."""
     from hotlap import _report
 
     return Report(_report.load_snapshot(totals, baseline, timeline_fd))

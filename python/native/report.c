@@ -5,8 +5,6 @@
 #include "render/export.h"
 #include "render/render.h"
 
-#include <fcntl.h>
-
 #define PROFILE_CAPSULE "hotlap.profile"
 
 static void free_capsule(PyObject *capsule)
@@ -66,12 +64,11 @@ static PyObject *load_snapshot(PyObject *module, PyObject *arguments)
     if (!PyArg_ParseTuple(arguments, "y#y#i", &totals_bytes, &totals_size, &baseline_bytes,
                           &baseline_size, &timeline_fd))
         return NULL;
-    hl_snapshot snapshot = {0};
-    hl_buffer_add(&snapshot.totals, totals_bytes, (size_t)totals_size);
-    hl_buffer_add(&snapshot.baseline, baseline_bytes, (size_t)baseline_size);
-    snapshot.timeline_fd = snapshot.totals.size ? fcntl(timeline_fd, F_DUPFD_CLOEXEC, 3) : -1;
+    hl_buffer totals = {0}, baseline = {0};
+    hl_buffer_add(&totals, totals_bytes, (size_t)totals_size);
+    hl_buffer_add(&baseline, baseline_bytes, (size_t)baseline_size);
     hl_profile profile;
-    return wrap(hl_load_snapshot(&profile, &snapshot), &profile, 0);
+    return wrap(hl_load_images(&profile, &totals, &baseline, timeline_fd), &profile, 0);
 }
 
 static PyObject *list_of(const hl_strings *texts)

@@ -10,12 +10,12 @@ static hl_device_summary summarize(const hl_device_totals *totals)
         of[HL_DEVICE_IDLE_HOST] + of[HL_DEVICE_IDLE_QUEUED] + of[HL_DEVICE_IDLE_UNKNOWN];
     uint64_t delay_count = of[HL_DEVICE_DELAY_COUNT];
     return (hl_device_summary){
-        .kernel_count = of[HL_DEVICE_COUNTS + HL_ACTIVITY_KERNEL],
-        .kernel_ns = of[HL_DEVICE_SUMS + HL_ACTIVITY_KERNEL],
-        .memcpy_count = of[HL_DEVICE_COUNTS + HL_ACTIVITY_MEMCPY],
-        .memcpy_ns = of[HL_DEVICE_SUMS + HL_ACTIVITY_MEMCPY],
-        .memset_count = of[HL_DEVICE_COUNTS + HL_ACTIVITY_MEMSET],
-        .memset_ns = of[HL_DEVICE_SUMS + HL_ACTIVITY_MEMSET],
+        .kernel_count = of[HL_DEVICE_KERNEL_COUNT],
+        .kernel_ns = of[HL_DEVICE_KERNEL_SUM],
+        .memcpy_count = of[HL_DEVICE_MEMCPY_COUNT],
+        .memcpy_ns = of[HL_DEVICE_MEMCPY_SUM],
+        .memset_count = of[HL_DEVICE_MEMSET_COUNT],
+        .memset_ns = of[HL_DEVICE_MEMSET_SUM],
         .span_ns = of[HL_DEVICE_BUSY] + idle_ns,
         .busy_ns = of[HL_DEVICE_BUSY],
         .idle_ns = idle_ns,

@@ -5,17 +5,14 @@
 
 #include "format/file.h"
 
-typedef enum hl_activity_kind {
-    HL_ACTIVITY_KERNEL = 0,
-    HL_ACTIVITY_MEMCPY = 1,
-    HL_ACTIVITY_MEMSET = 2,
-    HL_ACTIVITY_KINDS
-} hl_activity_kind;
-
 /* All of these add up, across devices and across processes. */
 typedef enum hl_device_figure {
-    HL_DEVICE_COUNTS = 0, /* one for each hl_activity_kind */
-    HL_DEVICE_SUMS = 3,   /* of the durations, likewise */
+    HL_DEVICE_KERNEL_COUNT = 0,
+    HL_DEVICE_MEMCPY_COUNT = 1,
+    HL_DEVICE_MEMSET_COUNT = 2,
+    HL_DEVICE_KERNEL_SUM = 3, /* of the durations */
+    HL_DEVICE_MEMCPY_SUM = 4,
+    HL_DEVICE_MEMSET_SUM = 5,
 
     HL_DEVICE_BUSY = 6, /* unions: of all activity, of either class of kernel, and of both */
     HL_DEVICE_COMPUTE = 7,

@@ -140,11 +140,11 @@ static bool block_is_sound(const hl_view *view, const hl_block *block)
     case HL_BLOCK_RING:
         return ring_is_sound(AS(ring));
     case HL_BLOCK_DEVICE:
-        return hl_view_at(view, ((const hl_device_block *)block)->delay_row, HL_BLOCK_ROW);
+        return hl_view_at(view, AS(device)->delay_row, HL_BLOCK_ROW);
     case HL_BLOCK_KERNEL:
-        return kernel_is_sound(view, (const hl_kernel_block *)block);
+        return kernel_is_sound(view, AS(kernel));
     case HL_BLOCK_HISTORY:
-        return history_is_sound((const hl_history_block *)block);
+        return history_is_sound(AS(history));
     default:
         return true;
     }

@@ -23,10 +23,9 @@ hotlap_status hl_load_with(hl_profile *profile, const char *const *paths, size_t
 hotlap_status hl_load_interval(hl_profile *profile, const char *const *paths, size_t count,
                                uint64_t duration_ns);
 
-/* From a snapshot of the recorder in this process. Takes over both images. */
-hotlap_status hl_load_images(hl_profile *profile, hl_buffer *totals, hl_buffer *baseline);
-
-/* The same with what hl_read_timeline() needs. Takes over the descriptor too, which may be -1. */
-hotlap_status hl_load_snapshot(hl_profile *profile, hl_snapshot *snapshot);
+/* From a snapshot of the recorder in this process. Takes over both images, and borrows the
+ * timeline file's descriptor, which may be -1. */
+hotlap_status hl_load_images(hl_profile *profile, hl_buffer *totals, hl_buffer *baseline,
+                             int timeline_fd);
 
 #endif

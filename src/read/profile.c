@@ -2,7 +2,7 @@
 
 #include "read/trace.h"
 
-#include <unistd.h>
+#include <sys/mman.h>
 
 hotlap_status hl_profile_new(hl_profile *profile)
 {
@@ -39,10 +39,7 @@ void hl_profile_free(hl_profile *profile)
     }
     HL_VECTOR_FREE(profile->inputs);
     hl_strings_free(&profile->paths);
-    if (profile->snapshot.totals.size && profile->snapshot.timeline_fd >= 0)
-        close(profile->snapshot.timeline_fd);
-    hl_buffer_free(&profile->snapshot.totals);
-    hl_buffer_free(&profile->snapshot.baseline);
+    hl_snapshot_release(&profile->snapshot);
     hl_strings_free(&profile->command);
     hl_strings_free(&profile->failures);
     free(profile->live_directory);
@@ -85,10 +82,19 @@ hl_process *hl_profile_folded(hl_profile *profile)
 
 bool hl_read_snapshot_ring(const hl_snapshot *snapshot, hl_ring_block *ring)
 {
-    return snapshot->timeline_fd >= 0 &&
-           hl_read_at(snapshot->timeline_fd, ring, sizeof *ring, sizeof(hl_file_header)) ==
-               sizeof *ring &&
-           ring->block.type == HL_BLOCK_RING && ring->kept_slots < ring->slot_count;
+    if (!snapshot->timeline)
+        return false;
+    memcpy(ring, snapshot->timeline + sizeof(hl_file_header), sizeof *ring);
+    return ring->block.type == HL_BLOCK_RING && ring->kept_slots < ring->slot_count;
+}
+
+void hl_snapshot_release(hl_snapshot *snapshot)
+{
+    if (snapshot->timeline)
+        munmap((void *)snapshot->timeline, snapshot->timeline_size);
+    hl_buffer_free(&snapshot->totals);
+    hl_buffer_free(&snapshot->baseline);
+    *snapshot = (hl_snapshot){0};
 }
 
 bool hl_set_text(char **place, const char *text)

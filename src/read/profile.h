@@ -110,7 +110,10 @@ typedef struct hl_timeline_extent {
 /* A recording in this process that has no directory. */
 typedef struct hl_snapshot {
     hl_buffer totals, baseline; /* the second may be empty */
-    int timeline_fd;            /* or -1 */
+
+    /* A mapping keeps the nameless file alive, and takes none of the job's descriptors. */
+    const char *timeline; /* NULL if there is none */
+    size_t timeline_size;
 } hl_snapshot;
 
 typedef struct hl_profile {
@@ -153,6 +156,7 @@ hl_process *hl_profile_folded(hl_profile *profile);
 
 /* The head of the timeline as it is now. False if there is none. */
 bool hl_read_snapshot_ring(const hl_snapshot *snapshot, hl_ring_block *ring);
+void hl_snapshot_release(hl_snapshot *snapshot);
 
 /* Both replace what was there. False when out of memory. */
 bool hl_set_text(char **place, const char *text);

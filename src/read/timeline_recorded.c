@@ -9,6 +9,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #define UNNUMBERED UINT64_MAX
@@ -105,6 +106,21 @@ static bool is_in_process_file(const hl_view *view, const hl_chunk_block *chunk)
     return true;
 }
 
+/* From the file, or with no descriptor from the snapshot's mapping. The length, or -1. */
+static ssize_t read_slot(const timeline_reader *reader, int fd, uint64_t offset,
+                         hl_chunk_block *chunk)
+{
+    const hl_snapshot *snapshot = &reader->query->profile->snapshot;
+    if (fd >= 0)
+        return hl_read_at(fd, chunk, sizeof *chunk, offset);
+    if (offset + sizeof *chunk > snapshot->timeline_size)
+        return 0;
+    memcpy(chunk, snapshot->timeline + offset, sizeof *chunk);
+    /* Or the whole timeline would come to count as the job's memory. */
+    madvise((void *)snapshot->timeline, snapshot->timeline_size, MADV_DONTNEED);
+    return sizeof *chunk;
+}
+
 /* Oldest first, so that a thread's spans come in the order in which they ended. */
 static hotlap_status read_slots(const timeline_reader *reader, const hl_ring_block *ring, int fd,
                                 hl_chunk_block *chunk)
@@ -112,8 +128,7 @@ static hotlap_status read_slots(const timeline_reader *reader, const hl_ring_blo
     uint64_t used = HL_MIN(ring->chunk_count, ring->slot_count);
     for (uint64_t at = 0; at < used; at++) {
         uint64_t sequence = at + 1 + (at < ring->kept_slots ? 0 : ring->chunk_count - used);
-        ssize_t length =
-            hl_read_at(fd, chunk, sizeof *chunk, hl_slot_offset(hl_ring_slot(ring, sequence)));
+        ssize_t length = read_slot(reader, fd, hl_slot_offset(hl_ring_slot(ring, sequence)), chunk);
         if (length < 0)
             return HL_FAIL_ERRNO("cannot read the timeline");
         const timeline_source *source =
@@ -239,8 +254,7 @@ static hotlap_status add_snapshot(timeline_reader *reader, const hl_snapshot *sn
         HL_TRY(status);
     }
     hl_ring_block ring;
-    return hl_read_snapshot_ring(snapshot, &ring) ? read_ring(reader, &ring, snapshot->timeline_fd)
-                                                  : HOTLAP_OK;
+    return hl_read_snapshot_ring(snapshot, &ring) ? read_ring(reader, &ring, -1) : HOTLAP_OK;
 }
 
 /* Each lane's latest chunk is still in its process file. */

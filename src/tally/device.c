@@ -234,8 +234,8 @@ void hl_devices_add(hl_devices *devices, const hl_activity *activity)
     }
     uint64_t start = activity->start_ns, ns = activity->duration_ns;
     interval added = {start, start + ns, activity->launch_ns, HL_DEVICE_BUSY};
-    queue->block->totals.of[HL_DEVICE_COUNTS + activity->kind]++;
-    queue->block->totals.of[HL_DEVICE_SUMS + activity->kind] += ns;
+    queue->block->totals.of[HL_DEVICE_KERNEL_COUNT + (size_t)activity->kind]++;
+    queue->block->totals.of[HL_DEVICE_KERNEL_SUM + (size_t)activity->kind] += ns;
     if (activity->kind == HL_ACTIVITY_KERNEL)
         added.class = add_kernel(tally, activity->kernel, ns);
     if (activity->launch_ns != HL_NO_LAUNCH)

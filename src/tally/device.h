@@ -14,6 +14,13 @@
 #define HL_MOST_DEVICES 1024
 #define HL_NO_LAUNCH UINT64_MAX
 
+/* In the order of their figures. */
+typedef enum hl_activity_kind {
+    HL_ACTIVITY_KERNEL,
+    HL_ACTIVITY_MEMCPY,
+    HL_ACTIVITY_MEMSET
+} hl_activity_kind;
+
 typedef struct hl_activity {
     hl_activity_kind kind;
     int32_t device;
@@ -47,6 +54,12 @@ void hl_tally_allocator(hl_tally *tally, int32_t device, int64_t allocated, int6
 
 /* `sign` is 1, or all ones to subtract. */
 void hl_device_totals_add(hl_device_totals *sum, const hl_device_totals *other, uint64_t sign);
+
+static inline uint64_t hl_activity_count(const hl_device_totals *totals)
+{
+    return totals->of[HL_DEVICE_KERNEL_COUNT] + totals->of[HL_DEVICE_MEMCPY_COUNT] +
+           totals->of[HL_DEVICE_MEMSET_COUNT];
+}
 
 /* Over all of a tally's devices. */
 hl_device_totals hl_tally_device_totals(const hl_tally *tally);

@@ -105,9 +105,7 @@ static void merge_device(const merge_job *job, const hl_device_block *from)
     hl_tally *tally = &job->sum->tally;
     hl_device_block *to = hl_tally_device(tally, from->device);
     if (!to) {
-        for (hl_activity_kind kind = 0; kind < HL_ACTIVITY_KINDS; kind++)
-            hl_tally_lose(tally, HL_LOST_DEVICES,
-                          from->totals.of[HL_DEVICE_COUNTS + kind] * job->sign);
+        hl_tally_lose(tally, HL_LOST_DEVICES, hl_activity_count(&from->totals) * job->sign);
         return;
     }
     hl_device_totals_add(&to->totals, &from->totals, job->sign);

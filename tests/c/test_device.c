@@ -96,10 +96,7 @@ static void what_comes_too_late_is_summed_and_counted_as_a_loss(void **state)
     assert_ok(hl_tally_new(&tally, HL_FILE_FOLDED, &hl_live_limits));
     make_activities(all, &tally, 1, ACTIVITY_COUNT);
     hl_device_totals totals = tally_activities(&tally, all);
-    uint64_t count = 0;
-    for (hl_activity_kind kind = 0; kind < HL_ACTIVITY_KINDS; kind++)
-        count += totals.of[HL_DEVICE_COUNTS + kind];
-    assert_int_equal(count, ACTIVITY_COUNT);
+    assert_int_equal(hl_activity_count(&totals), ACTIVITY_COUNT);
     assert_in_range(tally.summary->lost[HL_LOST_LATE_ACTIVITIES], 1, ACTIVITY_COUNT - 1);
     assert_in_range(totals.of[HL_DEVICE_BUSY], 1, covered_ns(all, HL_DEVICE_BUSY) - 1);
     hl_tally_free(&tally);

@@ -5,11 +5,10 @@ import json
 import sys
 from pathlib import Path
 
+import hotlap as package
 import pytest
 from support import counts, hotlap, python, record, report, rows, script
 from trace_support import corpus, corpus_names, figures, quick_report, training_steps, write_trace
-
-import hotlap as package
 
 STEPPING = """
     import hotlap
@@ -120,7 +119,8 @@ def test_tasks_that_overlap_stay_separate_calls():
 @pytest.mark.parametrize("path", [None, "kept"])
 def test_a_profile_exports_its_own_block(path):
     python(f"""
-        import hotlap
+        import os, hotlap
+        descriptors = os.listdir("/proc/self/fd")
         def work(name, count):
             for _ in range(count):
                 with hotlap.zone(name):
@@ -131,6 +131,7 @@ def test_a_profile_exports_its_own_block(path):
                 work("within", 20000)
                 prof.export_chrome_trace("so_far.json")
             work("after", 10000)
+        assert os.listdir("/proc/self/fd") == descriptors
         prof.export_chrome_trace("block.json.gz")
         outer.export_chrome_trace("outer.json")
         hotlap.profile(enabled=False).export_chrome_trace("empty.json")

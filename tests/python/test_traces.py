@@ -7,6 +7,7 @@ import random
 import shutil
 from pathlib import Path
 
+import hotlap as package
 import pexpect
 import pytest
 from support import HOTLAP, flowed, hotlap, python, report, rows
@@ -24,8 +25,6 @@ from trace_support import (
     write_trace,
     zone,
 )
-
-import hotlap as package
 
 
 @pytest.mark.parametrize("name", corpus_names())
@@ -54,8 +53,9 @@ def test_the_operator_table_equals_key_averages():
                     model(torch.randn(2, 3, 8, 8)).relu().sum().backward()
                     optimizer.step()
         prof.export_chrome_trace("trace.json")
+        ns = lambda microseconds: round(microseconds * 1e3)
         print(json.dumps({
-            row.key: [row.count, round(row.cpu_time_total * 1e3), round(row.self_cpu_time_total * 1e3)]
+            row.key: [row.count, ns(row.cpu_time_total), ns(row.self_cpu_time_total)]
             for row in prof.key_averages() if row.key != "[memory]"
         }))
     """).stdout
