@@ -18,6 +18,15 @@ static bool holds_recording(const hl_strings *names)
     return false;
 }
 
+hotlap_status hl_refuse_folder_of_runs(const char *directory)
+{
+    hl_path inner;
+    if (hl_newest_recording(directory, &inner) != HOTLAP_OK)
+        return HOTLAP_OK;
+    return HL_FAIL(HOTLAP_ERR_FORMAT, "%s is not a recording, but holds some. Name one, such as %s",
+                   directory, inner.text);
+}
+
 static hotlap_status list_recording(const char *directory, hl_strings *names)
 {
     struct stat info;
@@ -34,11 +43,7 @@ static hotlap_status list_recording(const char *directory, hl_strings *names)
     if (holds_recording(names))
         return HOTLAP_OK;
 
-    hl_path inner;
-    if (hl_newest_recording(directory, &inner) == HOTLAP_OK)
-        return HL_FAIL(HOTLAP_ERR_FORMAT,
-                       "%s is not a recording, but holds some. Name one, such as %s", directory,
-                       inner.text);
+    HL_TRY(hl_refuse_folder_of_runs(directory));
     return HL_FAIL(HOTLAP_ERR_FORMAT, "%s is not a hotlap recording: it %s. " WHAT_TO_GIVE,
                    directory, names->count ? "holds none of hotlap's files" : "is empty");
 }

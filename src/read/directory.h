@@ -15,6 +15,9 @@ hotlap_status hl_visit_recording(const char *directory, hl_visit_function *visit
 
 bool hl_recording_is_live(const char *directory);
 
+/* For a directory that is no recording: fails, and names one, if it holds some. */
+hotlap_status hl_refuse_folder_of_runs(const char *directory);
+
 /* Where runs go by default: $HOTLAP_DIR, or hotlap-runs. */
 const char *hl_runs_directory(void);
 

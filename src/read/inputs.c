@@ -1,5 +1,6 @@
 #include "read/inputs.h"
 
+#include "read/directory.h"
 #include "read/foreign.h"
 
 #include <sys/stat.h>
@@ -50,27 +51,19 @@ static hotlap_status add_entry(input_search *search, const char *folder, const c
     return add_input(search, path.text, input);
 }
 
-/* The reader of recordings explains best what is wrong with a folder that has no files. */
-static bool could_hold_traces(const char *folder, const hl_strings *names)
+static bool could_hold_traces(const hl_strings *names)
 {
-    hl_path inner;
-    bool has_file = false;
-    HL_EACH (name, *names) {
-        struct stat info;
+    HL_EACH (name, *names)
         if (hl_file_kind_of(*name) != HL_FILE_OTHER)
             return false;
-        has_file = has_file ||
-                   (**name != '.' && hl_path_format(&inner, "%s/%s", folder, *name) == HOTLAP_OK &&
-                    stat(inner.text, &info) == 0 && S_ISREG(info.st_mode));
-    }
-    return has_file;
+    return names->count != 0;
 }
 
 static hotlap_status add_directory(input_search *search, const char *path, size_t folder_number)
 {
     hl_strings names = {0};
     hotlap_status status = hl_list_directory(path, &names);
-    if (status == HOTLAP_OK && !could_hold_traces(path, &names)) {
+    if (status == HOTLAP_OK && !could_hold_traces(&names)) {
         status = add_input(search, path, (hl_input){0});
     } else {
         HL_EACH (name, names)
@@ -119,14 +112,16 @@ hotlap_status hl_check_folders(const hl_profile *profile)
         bool has_trace = false;
         for (next = first; next < end && next->folder_number == first->folder_number; next++)
             has_trace |= !next->skipped_as;
-        if (!has_trace)
-            return HL_FAIL(HOTLAP_ERR_FORMAT,
-                           "%s is not a hotlap recording, and holds no trace: %s is %s%s. Give the "
-                           "directory that `hotlap run` printed, or a folder of torch.profiler's "
-                           "traces",
-                           profile->paths.items[first->folder_number - 1],
-                           hl_path_name(next[-1].path), next[-1].skipped_as,
-                           next - first > 1 ? ", for one" : "");
+        if (has_trace)
+            continue;
+        const char *folder = profile->paths.items[first->folder_number - 1];
+        HL_TRY(hl_refuse_folder_of_runs(folder));
+        return HL_FAIL(HOTLAP_ERR_FORMAT,
+                       "%s is not a hotlap recording, and holds no trace: %s is %s%s. Give the "
+                       "directory that `hotlap run` printed, or a folder of torch.profiler's "
+                       "traces",
+                       folder, hl_path_name(next[-1].path), next[-1].skipped_as,
+                       next - first > 1 ? ", for one" : "");
     }
     return HOTLAP_OK;
 }

@@ -4,9 +4,6 @@
 #include "read/inputs.h"
 #include "read/traces.h"
 
-#include <sys/mman.h>
-#include <sys/stat.h>
-
 #define MOST_ATTEMPTS 50
 #define POLL_NS (250 * HL_NS_PER_MS)
 
@@ -120,40 +117,12 @@ hotlap_status hl_load_interval(hl_profile *profile, const char *const *paths, si
     return status;
 }
 
-static bool keep_snapshot(hl_snapshot *snapshot, const hl_buffer *totals, const hl_buffer *baseline,
-                          int timeline_fd)
-{
-    struct stat info;
-    if (fstat(timeline_fd, &info) == 0 && info.st_size >= HL_RING_HEAD_BYTES) {
-        snapshot->timeline_size = (size_t)info.st_size;
-        void *mapped = mmap(NULL, snapshot->timeline_size, PROT_READ, MAP_SHARED, timeline_fd, 0);
-        snapshot->timeline = mapped == MAP_FAILED ? NULL : mapped;
-    }
-    hl_buffer_add(&snapshot->totals, totals->bytes, totals->size);
-    hl_buffer_add(&snapshot->baseline, baseline->bytes, baseline->size);
-    return !snapshot->totals.failed && !snapshot->baseline.failed;
-}
-
-/* The file is shared with whatever else is being recorded, so its gap may lie elsewhere. */
-static void find_snapshot_gap(hl_profile *profile)
-{
-    hl_ring_block ring;
-    hl_timeline_extent *extent = &profile->timeline;
-    uint64_t end_unix_ns = profile->start_unix_ns + profile->wall_ns;
-    extent->exists = hl_read_snapshot_ring(&profile->snapshot, &ring);
-    if (extent->exists && ring.gap_end_unix_ns > profile->start_unix_ns &&
-        ring.gap_start_unix_ns < end_unix_ns) {
-        extent->gap_start_unix_ns = ring.gap_start_unix_ns;
-        extent->gap_end_unix_ns = HL_MIN(ring.gap_end_unix_ns, end_unix_ns);
-    }
-}
-
 hotlap_status hl_load_images(hl_profile *profile, hl_buffer *totals, hl_buffer *baseline,
                              int timeline_fd)
 {
     hl_reading reading = {.profile = profile};
     hotlap_status status = hl_profile_new(profile);
-    if (status == HOTLAP_OK && !keep_snapshot(&profile->snapshot, totals, baseline, timeline_fd))
+    if (status == HOTLAP_OK && !hl_snapshot_keep(&profile->snapshot, totals, baseline, timeline_fd))
         status = HL_FAIL_MEMORY();
     if (status == HOTLAP_OK)
         status = hl_reading_add_images(&reading, totals, baseline);
@@ -163,7 +132,7 @@ hotlap_status hl_load_images(hl_profile *profile, hl_buffer *totals, hl_buffer *
     hl_buffer_free(totals);
     hl_buffer_free(baseline);
     if (status == HOTLAP_OK)
-        find_snapshot_gap(profile);
+        hl_find_snapshot_gap(profile);
     else
         hl_profile_free(profile);
     return status;

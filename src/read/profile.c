@@ -2,8 +2,6 @@
 
 #include "read/trace.h"
 
-#include <sys/mman.h>
-
 hotlap_status hl_profile_new(hl_profile *profile)
 {
     *profile = (hl_profile){0};
@@ -80,21 +78,16 @@ hl_process *hl_profile_folded(hl_profile *profile)
     return hl_profile_process(profile, 0, 0, UINT64_MAX);
 }
 
-bool hl_read_snapshot_ring(const hl_snapshot *snapshot, hl_ring_block *ring)
+/* The file is shared with whatever else is being recorded, so its gap may lie elsewhere. */
+void hl_find_snapshot_gap(hl_profile *profile)
 {
-    if (!snapshot->timeline)
-        return false;
-    memcpy(ring, snapshot->timeline + sizeof(hl_file_header), sizeof *ring);
-    return ring->block.type == HL_BLOCK_RING && ring->kept_slots < ring->slot_count;
-}
-
-void hl_snapshot_release(hl_snapshot *snapshot)
-{
-    if (snapshot->timeline)
-        munmap((void *)snapshot->timeline, snapshot->timeline_size);
-    hl_buffer_free(&snapshot->totals);
-    hl_buffer_free(&snapshot->baseline);
-    *snapshot = (hl_snapshot){0};
+    hl_ring_block ring = hl_snapshot_ring(&profile->snapshot);
+    uint64_t end_unix_ns = profile->start_unix_ns + profile->wall_ns;
+    profile->timeline = (hl_timeline_extent){.exists = ring.slot_count != 0};
+    if (ring.gap_end_unix_ns > profile->start_unix_ns && ring.gap_start_unix_ns < end_unix_ns) {
+        profile->timeline.gap_start_unix_ns = ring.gap_start_unix_ns;
+        profile->timeline.gap_end_unix_ns = HL_MIN(ring.gap_end_unix_ns, end_unix_ns);
+    }
 }
 
 bool hl_set_text(char **place, const char *text)

@@ -4,8 +4,8 @@
 
 #include "base/vector.h"
 #include "format/process.h"
-#include "format/timeline.h"
 #include "read/repair.h"
+#include "read/snapshot.h"
 #include "tally/device.h"
 #include "tally/histogram.h"
 #include "tally/merge.h"
@@ -107,15 +107,6 @@ typedef struct hl_timeline_extent {
     uint64_t gap_start_unix_ns, gap_end_unix_ns; /* the end is zero when nothing is missing */
 } hl_timeline_extent;
 
-/* A recording in this process that has no directory. */
-typedef struct hl_snapshot {
-    hl_buffer totals, baseline; /* the second may be empty */
-
-    /* A mapping keeps the nameless file alive, and takes none of the job's descriptors. */
-    const char *timeline; /* NULL if there is none */
-    size_t timeline_size;
-} hl_snapshot;
-
 typedef struct hl_profile {
     hl_sum sum;
     HL_VECTOR(hl_process) processes;
@@ -154,9 +145,8 @@ const hl_process *hl_profile_find(const hl_profile *profile, uint64_t boot_id, u
 /* The row for folded processes, likewise. */
 hl_process *hl_profile_folded(hl_profile *profile);
 
-/* The head of the timeline as it is now. False if there is none. */
-bool hl_read_snapshot_ring(const hl_snapshot *snapshot, hl_ring_block *ring);
-void hl_snapshot_release(hl_snapshot *snapshot);
+/* Sets profile->timeline from the snapshot's, as that is now. */
+void hl_find_snapshot_gap(hl_profile *profile);
 
 /* Both replace what was there. False when out of memory. */
 bool hl_set_text(char **place, const char *text);

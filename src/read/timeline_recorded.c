@@ -9,7 +9,6 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #define UNNUMBERED UINT64_MAX
@@ -106,21 +105,6 @@ static bool is_in_process_file(const hl_view *view, const hl_chunk_block *chunk)
     return true;
 }
 
-/* From the file, or with no descriptor from the snapshot's mapping. The length, or -1. */
-static ssize_t read_slot(const timeline_reader *reader, int fd, uint64_t offset,
-                         hl_chunk_block *chunk)
-{
-    const hl_snapshot *snapshot = &reader->query->profile->snapshot;
-    if (fd >= 0)
-        return hl_read_at(fd, chunk, sizeof *chunk, offset);
-    if (offset + sizeof *chunk > snapshot->timeline_size)
-        return 0;
-    memcpy(chunk, snapshot->timeline + offset, sizeof *chunk);
-    /* Or the whole timeline would come to count as the job's memory. */
-    madvise((void *)snapshot->timeline, snapshot->timeline_size, MADV_DONTNEED);
-    return sizeof *chunk;
-}
-
 /* Oldest first, so that a thread's spans come in the order in which they ended. */
 static hotlap_status read_slots(const timeline_reader *reader, const hl_ring_block *ring, int fd,
                                 hl_chunk_block *chunk)
@@ -128,7 +112,10 @@ static hotlap_status read_slots(const timeline_reader *reader, const hl_ring_blo
     uint64_t used = HL_MIN(ring->chunk_count, ring->slot_count);
     for (uint64_t at = 0; at < used; at++) {
         uint64_t sequence = at + 1 + (at < ring->kept_slots ? 0 : ring->chunk_count - used);
-        ssize_t length = read_slot(reader, fd, hl_slot_offset(hl_ring_slot(ring, sequence)), chunk);
+        uint64_t offset = hl_slot_offset(hl_ring_slot(ring, sequence));
+        ssize_t length =
+            fd >= 0 ? hl_read_at(fd, chunk, sizeof *chunk, offset)
+                    : hl_snapshot_read_slot(&reader->query->profile->snapshot, offset, chunk);
         if (length < 0)
             return HL_FAIL_ERRNO("cannot read the timeline");
         const timeline_source *source =
@@ -140,6 +127,7 @@ static hotlap_status read_slots(const timeline_reader *reader, const hl_ring_blo
     return HOTLAP_OK;
 }
 
+/* With no descriptor, from the profile's snapshot. */
 static hotlap_status read_ring(const timeline_reader *reader, const hl_ring_block *ring, int fd)
 {
     hl_chunk_block *chunk = malloc(sizeof *chunk);
@@ -253,8 +241,8 @@ static hotlap_status add_snapshot(timeline_reader *reader, const hl_snapshot *sn
         hl_view_free(&view);
         HL_TRY(status);
     }
-    hl_ring_block ring;
-    return hl_read_snapshot_ring(snapshot, &ring) ? read_ring(reader, &ring, -1) : HOTLAP_OK;
+    hl_ring_block ring = hl_snapshot_ring(snapshot);
+    return read_ring(reader, &ring, -1);
 }
 
 /* Each lane's latest chunk is still in its process file. */

@@ -229,7 +229,11 @@ static hotlap_status write_and_rename(export_job *job)
 
 hotlap_status hl_export_write(hl_export *export, const hl_profile *profile)
 {
-    export_job job = {.export = export, .layout.profile = profile};
+    /* A run that goes on may have written over a block's part of the timeline since the block. */
+    hl_profile current = *profile;
+    if (current.snapshot.totals.size)
+        hl_find_snapshot_gap(&current);
+    export_job job = {.export = export, .layout.profile = &current};
     HL_TRY(hl_export_check(export));
     HL_TRY(check_not_an_input(export->path, profile));
     HL_TRY(choose_writer(export, &job.layout.writer));

@@ -142,6 +142,24 @@ def test_a_profile_exports_its_own_block(path):
     assert json.loads(Path("empty.json").read_text())["traceEvents"] == []
 
 
+def test_a_block_that_the_run_has_written_over_warns():
+    program = """
+        import pytest, hotlap
+        def work():
+            for _ in range(100000):
+                with hotlap.zone("work"):
+                    pass
+        work()
+        with hotlap.profile(quiet=True) as prof:
+            with hotlap.zone("within"):
+                work()
+        work()
+        with pytest.warns(UserWarning, match="only part of the run"):
+            prof.export_chrome_trace("block.json")
+    """
+    record(sys.executable, script(program), flags=["--timeline-size", "400K"])
+
+
 def test_pipes_at_both_ends():
     text = write_trace(training_steps()).read_text()
     exported = hotlap("export", "-", "-o", "-", "--format", "chrome", input=text).stdout
