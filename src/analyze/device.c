@@ -1,5 +1,6 @@
 /* The device section, the kernel table, the allocator's peaks and the ranks. */
 #include "analyze/report.h"
+#include "analyze/telemetry.h"
 
 static hl_device_summary summarize(const hl_device_totals *totals)
 {
@@ -83,6 +84,19 @@ static bool tabulate_allocator(hl_report *report, const hl_tally *tally)
         if (!peak)
             return false;
         *peak = (hl_memory_peak){block->device, (uint64_t)block->peak_allocated_bytes};
+    }
+    /* A trace has the allocator's events. A recording has only what was read of its statistics. */
+    const hl_telemetry *telemetry = &report->profile->telemetry;
+    if (!report->allocator_peaks.count && telemetry->allocator_peaks.count) {
+        hl_allocator_peak sum = hl_sum_allocator_peaks(telemetry);
+        report->allocator =
+            (hl_allocator_peaks){(int64_t)sum.allocated_bytes, (int64_t)sum.reserved_bytes};
+        HL_EACH (read, telemetry->allocator_peaks) {
+            hl_memory_peak *peak = HL_APPEND(report->allocator_peaks);
+            if (!peak)
+                return false;
+            *peak = (hl_memory_peak){(int32_t)read->device, read->allocated_bytes};
+        }
     }
     HL_SORT(report->allocator_peaks, compare_peaks);
     return true;

@@ -1,5 +1,6 @@
 /* What the report cannot say, and why: losses, missing figures and warnings. */
 #include "analyze/report.h"
+#include "analyze/telemetry.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -259,5 +260,6 @@ bool hl_explain_gaps(hl_report *report)
 {
     return list_losses(report) && warn_of_missing_operators(report) && warn_of_failures(report) &&
            hl_warn_of_traces(report) && explain_devices(report) && explain_ops(report) &&
-           explain_memory(report) && explain_steps(report) && explain_counters(report);
+           explain_memory(report) && explain_steps(report) && explain_counters(report) &&
+           hl_explain_telemetry(report, &report->profile->telemetry);
 }

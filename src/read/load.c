@@ -98,6 +98,7 @@ static hotlap_status read_interval(hl_profile *profile, const char *const *paths
             break;
         hl_profile_free(profile);
     }
+    hl_telemetry_subtract(&profile->telemetry, &before->telemetry);
     profile->scope = HL_SCOPE_INTERVAL;
     profile->wall_ns = hl_excess(profile->wall_ns, before->wall_ns);
     profile->start_unix_ns = before->start_unix_ns + before->wall_ns;

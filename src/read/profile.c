@@ -40,6 +40,7 @@ void hl_profile_free(hl_profile *profile)
     hl_snapshot_release(&profile->snapshot);
     hl_strings_free(&profile->command);
     hl_strings_free(&profile->failures);
+    hl_telemetry_free(&profile->telemetry);
     free(profile->live_directory);
     *profile = (hl_profile){0};
 }

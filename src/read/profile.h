@@ -6,6 +6,7 @@
 #include "format/process.h"
 #include "read/repair.h"
 #include "read/snapshot.h"
+#include "read/telemetry.h"
 #include "tally/device.h"
 #include "tally/histogram.h"
 #include "tally/merge.h"
@@ -125,6 +126,7 @@ typedef struct hl_profile {
     uint64_t peak_rss_bytes; /* of the largest process, as the launcher measured it */
     uint64_t unhooked_folded_count;
 
+    hl_telemetry telemetry;
     hl_timeline_extent timeline;
     char *live_directory; /* set when the files are copies of ones kept there */
     hl_strings failures;  /* of the recording as a whole */

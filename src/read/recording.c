@@ -271,6 +271,7 @@ static hotlap_status add_file(void *context, hl_view *view, const char *path)
     directory_state *state = context;
     hl_moment moment = {*view, 0};
     hotlap_status status = HOTLAP_OK;
+    HL_TRY(hl_telemetry_add_file(&state->reading->profile->telemetry, view, path));
     switch (hl_view_header(view)->kind) {
     case HL_FILE_RUN:
         return add_run(state, view);

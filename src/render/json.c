@@ -2,6 +2,7 @@
 #include "render/json_writer.h"
 #include "render/op_fields.h"
 #include "render/render.h"
+#include "render/telemetry.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -302,7 +303,7 @@ void hl_render_json(const hl_report *report, const hl_style *style, hl_buffer *o
     add_kernels(&json, report, style);
     add_device(&json, report);
     add_memory(&json, report);
-    hl_json_literal(&json, "gpus", "[]");
+    hl_json_telemetry(&json, &report->profile->telemetry);
     add_counters(&json, report);
     add_steps(&json, report->steps);
     hl_json_literal(&json, "layers", "[]");

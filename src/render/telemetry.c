@@ -86,26 +86,6 @@ void hl_json_telemetry(hl_json *json, const hl_telemetry *telemetry)
     hl_json_close(json, ']');
 }
 
-void hl_json_allocator(hl_json *json, const hl_telemetry *telemetry)
-{
-    static const char by_device[] = "peak_allocated_bytes_by_device";
-    bool is_known = telemetry->allocator_peaks.count;
-    hl_allocator_peak sum = hl_sum_allocator_peaks(telemetry);
-    hl_json_integer_or_null(json, "peak_allocated_bytes", sum.allocated_bytes, is_known);
-    if (is_known) {
-        hl_json_open(json, by_device, '{');
-        HL_EACH (peak, telemetry->allocator_peaks) {
-            char key[16];
-            snprintf(key, sizeof key, "gpu%" PRIu32, peak->device);
-            hl_json_integer(json, key, peak->allocated_bytes);
-        }
-        hl_json_close(json, '}');
-    } else {
-        hl_json_literal(json, by_device, "null");
-    }
-    hl_json_integer_or_null(json, "peak_reserved_bytes", sum.reserved_bytes, is_known);
-}
-
 /* ---- Text ---- */
 
 static hl_cell figure_cell(const hl_meter *meter, hotlap_figure figure)
@@ -197,13 +177,6 @@ void hl_page_telemetry_summary(const hl_page *page, const hl_telemetry *telemetr
     else if (telemetry->no_gpu[0])
         hl_page_paragraph(page, HL_INK_DIM, "  GPU          ", "%s", telemetry->no_gpu);
 
-    hl_allocator_peak sum = hl_sum_allocator_peaks(telemetry);
-    if (telemetry->allocator_peaks.count)
-        hl_page_paragraph(page, HL_INK_PLAIN, "  Tensors      ",
-                          "%s at the peak%s; PyTorch reserved %s",
-                          hl_bytes_cell(sum.allocated_bytes).text,
-                          telemetry->allocator_peaks.count > 1 ? ", added over the GPUs" : "",
-                          hl_bytes_cell(sum.reserved_bytes).text);
     if (telemetry->hosts.count == 1)
         add_host(page, &telemetry->hosts.items[0].meter);
 }

@@ -12,9 +12,6 @@ hl_cell hl_gpu_label(const hl_meter *meter);
 /* The keys "gpus" and "hosts". */
 void hl_json_telemetry(hl_json *json, const hl_telemetry *telemetry);
 
-/* The three keys of "memory" that come from PyTorch's allocator. */
-void hl_json_allocator(hl_json *json, const hl_telemetry *telemetry);
-
 /* Lines for the opening of the text report. Nothing, where nothing was sampled. */
 void hl_page_telemetry_summary(const hl_page *page, const hl_telemetry *telemetry);
 

@@ -2,6 +2,7 @@
 #include "render/escape.h"
 #include "render/page.h"
 #include "render/render.h"
+#include "render/telemetry.h"
 #include "render/text_device.h"
 
 #include <inttypes.h>
@@ -413,6 +414,8 @@ void hl_render_text(const hl_report *report, const hl_style *style, hl_buffer *o
     if (report->steps)
         add_steps(&page, report->steps);
     hl_text_device(&page, report);
+    hl_page_telemetry_summary(&page, &profile->telemetry);
+    hl_page_gpu_table(&page, &profile->telemetry);
     add_exceptions(&page, report);
 
     if (!hl_was_killed(profile) && !profile->was_stopped && processes_with_open_spans(report)) {

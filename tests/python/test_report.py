@@ -44,8 +44,11 @@ def test_text_opens_with_time_memory_and_coverage(table):
     assert [line.split()[0] for line in lines[1:5]] == ["Wall", "Peak", "Spans", "Steps"]
     share = round(100 * table["run"]["explained_ns"] / table["run"]["wall_ns"])
     assert f"explain {share}% of the time" in lines[3]
-    assert lines[6].split() == ["Name", "Calls", "Self", "Share", "Total", "p50", "p99", "Max"]
-    assert lines[7].split()[:2] == ["heaviest", "1"]
+    assert lines[5].split()[0] == "GPU"
+    heading = [line.split() for line in lines].index(
+        ["Name", "Calls", "Self", "Share", "Total", "p50", "p99", "Max"]
+    )
+    assert lines[heading + 1].split()[:2] == ["heaviest", "1"]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,176 @@
+"""Telemetry under `hotlap run`, and in its report."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import pytest
+from gpu_doubles import GIB, MIB, REAL_STUB, Machine, turn, uuid
+from support import HOTLAP, check_report, flowed, report, wait_until
+
+# The job waits for the sampler, so that a loaded machine changes nothing.
+SETTLE = """
+        def settle(*calls):
+            turn(**{f"calls__{call}": 0 for call in calls})
+            until(lambda: all(knob(f"calls:{call}") >= 3 * max(knob("count"), 1) for call in calls))
+"""
+
+
+def run(machine, source, *flags, **variables):
+    command = machine.script(SETTLE + source)
+    text = machine.hotlap("run", "-o", "run", *flags, "--", *command, **variables).stderr
+    return report("run"), flowed(text)
+
+
+def test_the_report_leads_with_the_fullest_visible_gpu():
+    machine = Machine()
+    turn(count=3, used=GIB, utilization=90, gpm_2=60, gpm_3=30)
+    turn(0, total=40 * GIB, throttling=0x4)
+    found, text = run(
+        machine,
+        """
+        settle("memory")
+        if not os.fork():
+            turn(0, compute_pid_0=os.getpid(), compute_bytes_0=29 * GIB, used=30 * GIB)
+            turn(2, used=50 * GIB)
+            settle("compute", "memory", "gpm_sample")
+            os._exit(0)
+        os.wait()
+        turn(0, used=GIB, compute_pid_0=0)
+        assert "libnvidia-ml" not in open("/proc/self/maps").read()
+        """,
+        CUDA_VISIBLE_DEVICES="2,0",
+    )
+    first, second = found["gpus"]
+    assert [(gpu["index"], gpu["uuid"]) for gpu in found["gpus"]] == [(0, uuid(2)), (1, uuid(0))]
+    assert (second["peak_memory_bytes"], second["total_memory_bytes"]) == (30 * GIB, 40 * GIB)
+    assert (second["baseline_memory_bytes"], second["process_peak_memory_bytes"]) == (GIB, 29 * GIB)
+    assert (first["utilization_pct"], first["sm_active_pct"], first["throttled_pct"]) == (90, 60, 0)
+    assert 0 < first["energy_j"] < 250 * (found["run"]["wall_ns"] / 1e9 + 2)
+    assert first["process_peak_memory_bytes"] is None
+    assert "does not list" in found["unavailable"]["gpus.0.process_peak_memory_bytes"]
+    assert found["lost"] == {}
+    assert "GPU memory peak 30.0 GiB of 40.0 GiB (75%) on cuda:1, the fullest of 2" in text
+    assert "cuda:1 was throttled for 100% of the time (power_cap)" in text
+
+
+def test_with_no_gpu_one_line_says_why():
+    found, text = run(
+        Machine(nvml=None),
+        """
+        import subprocess
+        burn = "import time\\nwhile time.process_time() < 0.3: pass"
+        subprocess.run([sys.executable, "-c", burn])
+        """,
+    )
+    assert found["gpus"] == []
+    assert found["unavailable"]["gpus"].startswith("no driver")
+    assert "GPU no driver" in text
+    (host,) = found["hosts"]
+    assert host["cpu_ns"] > 0.28e9
+    assert host["peak_rss_bytes"] >= found["memory"]["peak_rss_bytes"]
+
+
+def test_json_stays_clean_with_the_stub_on_the_search_path():
+    machine = Machine()
+    machine.use_stub("lib", is_real=REAL_STUB is not None)
+    assert machine.hotlap("run", "--quiet", "-o", "run", "echo", "mine").stdout == "mine\n"
+    check_report(json.loads(machine.hotlap("report", "--format", "json", "run").stdout))
+
+
+def test_a_gpu_that_the_guess_missed_is_reported_if_the_job_uses_it():
+    machine = Machine()
+    turn(count=3)
+    turn(1, model=1)
+    source = """
+        turn(1, compute_pid_0=os.getpid(), compute_bytes_0=GIB)
+        settle("compute")
+    """
+    gpus = run(machine, source, CUDA_VISIBLE_DEVICES="0")[0]["gpus"]
+    assert [(gpu["uuid"], gpu["index"]) for gpu in gpus] == [(uuid(0), 0), (uuid(1), None)]
+    assert gpus[0]["index_is_guessed"]
+
+
+@pytest.mark.parametrize("fault", ["fail__all=15", "hang__all=1"])
+def test_a_driver_that_fails_mid_run_keeps_the_peak_and_the_exit_status(fault):
+    machine = Machine()
+    turn(used=GIB)
+    source = f"""
+        settle("memory")
+        turn(calls__memory=0, {fault})
+        time.sleep(0.8)
+        sys.exit(3)
+    """
+    found, text = run(machine, source, "--interval", "10", status=3)
+    assert found["gpus"][0]["peak_memory_bytes"] == GIB
+    assert found["lost"]["telemetry_readings"] == found["gpus"][0]["failed_readings"] > 0
+    assert "fail" not in fault or "cuda:0: GPU lost" in text
+
+
+def test_a_driver_that_never_starts_does_not_hold_up_the_end():
+    machine = Machine()
+    turn(hang__nvmlInit_v2=1)
+    machine.hotlap("run", "-o", "run", "true")
+    assert "not finished starting" in report("run")["unavailable"]["gpus"]
+
+
+@pytest.mark.parametrize("interval", ["0", "-5", "fast", "nan", "5s", ""])
+def test_a_bad_interval(interval):
+    result = Machine().hotlap("run", "--interval", interval, "true", status=125)
+    assert "is not a number of milliseconds" in result.stderr
+
+
+def test_the_allocators_peaks():
+    found, text = run(
+        Machine(),
+        """
+        import fake_cuda_torch as torch
+        torch.state.device = 1
+        torch.allocate(5 * GIB)
+        torch.allocate(-4 * GIB)
+        """,
+    )
+    assert found["memory"]["peak_allocated_bytes_by_device"] == {"gpu1": 5 * GIB}
+    assert found["memory"]["peak_allocated_bytes"] == 5 * GIB
+    assert found["memory"]["peak_reserved_bytes"] == 10 * GIB
+    assert "memory.peak_allocated_bytes" not in found["unavailable"]
+    assert "5.00 GiB" in text
+    assert "10.0 GiB" in text
+
+
+def test_a_window_and_a_kill(launch):
+    machine = Machine()
+    turn(used=9 * GIB, utilization=100)
+    command = machine.script("""
+        import _hotlap_hooks, fake_cuda_torch as torch
+        torch.state.is_initialized = False
+        _hotlap_hooks.follow_recording()
+        torch.initialize()
+        torch.allocate(7 * MIB)
+        until(lambda: knob("reset"))
+        torch.sizes["peak"] = MIB
+        time.sleep(300)
+    """)
+    process = launch(HOTLAP, "run", "-o", "run", *command, env=machine.env)
+
+    def so_far():
+        found = report("run") if list(Path("run").glob("*.run")) else {"gpus": []}
+        return found["gpus"] and found["memory"]["peak_allocated_bytes"] and found["gpus"][0]
+
+    wait_until(so_far)
+    turn(used=2 * GIB, utilization=10, reset=1)
+    wait_until(lambda: so_far()["utilization_pct"] < 90)
+
+    def window():
+        (gpu,) = report("run", "--duration", "1.1")["gpus"]
+        return gpu["utilization_pct"] and gpu
+
+    gpu = wait_until(window)
+    assert (gpu["peak_memory_bytes"], gpu["utilization_pct"]) == (2 * GIB, 10)
+
+    os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+    found = report("run")
+    assert found["gpus"][0]["peak_memory_bytes"] == 9 * GIB
+    assert found["memory"]["peak_allocated_bytes"] == 7 * MIB
