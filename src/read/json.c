@@ -524,6 +524,10 @@ int hl_json_learn_key(hl_json_reader *reader, hl_json_shape *shape, hl_joint **j
     const uint64_t start = offset_of(reader), repairs = repair_count(reader);
     hl_json_token text;
     int key = hl_json_member(reader, &text) ? number_of_key(shape, text) : HL_KEY_END;
+    /* A joint that a refill cut short of its last space would match ever after, and leave each value
+     * behind it to the general case. */
+    if (key != HL_KEY_END)
+        next_byte(reader);
 
     /* A joint that needed repair is not learned, so that each of its kind is counted. */
     hl_joint *previous = *joint, *learned = NULL;
