@@ -29,7 +29,7 @@ def _stderr_terminal() -> int:
 
 
 def _take_snapshot(recording: object, is_last: bool) -> Report:
-    return load_snapshot(*_record.snapshot(recording, is_last))
+    return load_snapshot(*_record.snapshot(recording, is_last), _record.timeline_fd(recording))
 
 
 class profile:

@@ -164,6 +164,13 @@ static PyObject *snapshot(PyObject *module, PyObject *arguments)
     return images;
 }
 
+static PyObject *timeline_fd(PyObject *module, PyObject *capsule)
+{
+    (void)module;
+    hotlap_recording *recording = PyCapsule_GetPointer(capsule, RECORDING_CAPSULE);
+    return recording ? PyLong_FromLong(hl_library->timeline_fd(recording)) : NULL;
+}
+
 static PyObject *stop(PyObject *module, PyObject *capsule)
 {
     (void)module;
@@ -191,6 +198,7 @@ static PyMethodDef functions[] = {
     {"resume", resume, METH_O, NULL},
     {"start", start, METH_O, NULL},
     {"snapshot", snapshot, METH_VARARGS, NULL},
+    {"timeline_fd", timeline_fd, METH_O, NULL},
     {"stop", stop, METH_O, NULL},
     {0},
 };

@@ -1,4 +1,5 @@
 #include "cli/doctor.h"
+#include "cli/export.h"
 #include "cli/options.h"
 
 #include <fcntl.h>
@@ -7,7 +8,7 @@
 #include <unistd.h>
 
 static const hl_command *const commands[] = {&hl_run_command, &hl_report_command,
-                                             &hl_doctor_command};
+                                             &hl_export_command, &hl_doctor_command};
 
 static void show_usage(FILE *stream)
 {

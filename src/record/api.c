@@ -138,6 +138,7 @@ const hotlap_bindings *hotlap_get_bindings(void)
         .snapshot = hl_recording_snapshot,
         .free_snapshot = hl_snapshot_free,
         .stop = hotlap_stop,
+        .timeline_fd = hl_recording_timeline_fd,
     };
     return &bindings;
 }

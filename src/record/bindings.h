@@ -35,6 +35,7 @@ typedef struct hotlap_bindings {
     hotlap_status (*snapshot)(hotlap_recording *recording, bool is_last, hotlap_snapshot *out);
     void (*free_snapshot)(hotlap_snapshot *snapshot);
     hotlap_status (*stop)(hotlap_recording *recording);
+    int (*timeline_fd)(hotlap_recording *recording); /* borrowed until the stop; or -1 */
 } hotlap_bindings;
 
 HOTLAP_API const hotlap_bindings *hotlap_get_bindings(void);

@@ -75,6 +75,16 @@ void hl_snapshot_free(hotlap_snapshot *snapshot)
     *snapshot = (hotlap_snapshot){0};
 }
 
+int hl_recording_timeline_fd(hotlap_recording *recording)
+{
+    if (recording->fork_count != hl_fork_count())
+        return -1;
+    hl_lock();
+    int fd = hl_held_fd(&recording->session->ring.file);
+    hl_unlock();
+    return fd;
+}
+
 /* ---- Publishing ---- */
 
 static hotlap_status write_image(const hotlap_recording *recording, hl_buffer *image,
@@ -105,12 +115,10 @@ static hotlap_status publish_totals(hotlap_recording *recording, bool is_last)
     return status;
 }
 
-static hotlap_status publish_timeline(const hotlap_recording *recording)
+static hotlap_status publish_timeline(hotlap_recording *recording)
 {
     hl_session *session = recording->session;
-    hl_lock();
-    int fd = hl_held_fd(&session->ring.file);
-    hl_unlock();
+    int fd = hl_recording_timeline_fd(recording);
 
     /* What the head says of other processes is not about this recording. */
     hl_ring_block head = *session->ring.shared;

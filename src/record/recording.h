@@ -7,5 +7,6 @@
 hotlap_status hl_recording_snapshot(hotlap_recording *recording, bool is_last,
                                     hotlap_snapshot *out);
 void hl_snapshot_free(hotlap_snapshot *snapshot);
+int hl_recording_timeline_fd(hotlap_recording *recording);
 
 #endif

@@ -57,7 +57,7 @@ static void put(const recorded_file *file, const char *bytes, size_t size)
 static hotlap_status ignore_event(void *context, const hl_event *event)
 {
     (void)context;
-    return event->name && event->name->text[event->name->length] ? HOTLAP_ERR_ARGUMENT : HOTLAP_OK;
+    return event->name[event->name_length] ? HOTLAP_ERR_ARGUMENT : HOTLAP_OK;
 }
 
 static hotlap_status report_in_every_format(void)
@@ -71,8 +71,8 @@ static hotlap_status report_in_every_format(void)
         assert_null(memchr(text.bytes, '\x1b', text.size));
         hl_buffer_free(&text);
     }
+    assert_ok(hl_read_timeline(&(hl_timeline_query){&profile, NULL, ignore_event, NULL}));
     hl_profile_free(&profile);
-    assert_ok(hl_read_timeline(path, ignore_event, NULL));
     return HOTLAP_OK;
 }
 

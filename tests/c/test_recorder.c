@@ -411,13 +411,13 @@ typedef struct timeline_totals {
 static hotlap_status add_event(void *context, const hl_event *event)
 {
     timeline_totals *totals = context;
-    if (event->type == HL_EVENT_STEP)
+    if (event->kind == HL_IS_STEP)
         totals->steps++;
-    else if (event->type == HL_EVENT_COUNTER)
+    else if (event->kind == HL_IS_COUNTER)
         totals->values += event->value;
     else
-        totals->by_first_letter[event->name->text[0] & 127]++;
-    if (event->name && strcmp(event->name->text, "work") == 0)
+        totals->by_first_letter[event->name[0] & 127]++;
+    if (strcmp(event->name, "work") == 0)
         totals->work_ns += event->duration_ns;
     return HOTLAP_OK;
 }
@@ -444,7 +444,8 @@ static void the_timeline_agrees_with_the_totals(void **state)
         loaded_report loaded;
         timeline_totals totals = {0};
         load_report(&loaded, paths[at]);
-        assert_ok(hl_read_timeline(paths[at], add_event, &totals));
+        assert_ok(
+            hl_read_timeline(&(hl_timeline_query){&loaded.profile, NULL, add_event, &totals}));
         assert_int_equal(totals.by_first_letter['e'], at ? 0 : 20000);
         assert_int_equal(totals.by_first_letter['w'], 40004);
         assert_true(totals.steps == 4 && totals.values == 10);
@@ -466,7 +467,7 @@ static void a_full_timeline_keeps_the_start_and_the_end(void **state)
     loaded_report loaded;
     timeline_totals totals = {0};
     stop_and_load(recording, "run", &loaded);
-    assert_ok(hl_read_timeline("run", add_event, &totals));
+    assert_ok(hl_read_timeline(&(hl_timeline_query){&loaded.profile, NULL, add_event, &totals}));
     assert_int_equal(totals.by_first_letter['f'], 10000);
     assert_int_equal(totals.by_first_letter['l'], 50000);
     assert_true(totals.by_first_letter['m'] < 100000);
