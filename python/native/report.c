@@ -21,7 +21,7 @@ static PyObject *wrap(hotlap_status status, hl_profile *loaded, int error_number
         return hl_raise(status, hl_error(), error_number);
     hl_profile *profile = malloc(sizeof *profile);
     PyObject *capsule = profile ? PyCapsule_New(profile, PROFILE_CAPSULE, free_capsule) : NULL;
-    if (!capsule) {
+    if (!profile || !capsule) {
         hl_profile_free(loaded);
         free(profile);
         return PyErr_NoMemory();

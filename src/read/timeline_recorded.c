@@ -9,6 +9,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define UNNUMBERED UINT64_MAX
@@ -110,8 +111,15 @@ static hotlap_status read_slots(const timeline_reader *reader, const hl_ring_blo
                                 hl_chunk_block *chunk)
 {
     uint64_t used = HL_MIN(ring->chunk_count, ring->slot_count);
+    struct stat info = {.st_size = (off_t)reader->query->profile->snapshot.timeline_size};
+    if (fd >= 0 && fstat(fd, &info) != 0)
+        return HL_FAIL_ERRNO("cannot read the timeline");
+    /* A damaged count can promise billions of slots. A sound ring wraps only once all are there. */
+    uint64_t present = (uint64_t)info.st_size / HL_CHUNK_BYTES;
+    uint64_t overwritten = present < used ? 0 : ring->chunk_count - used;
+    used = HL_MIN(used, present);
     for (uint64_t at = 0; at < used; at++) {
-        uint64_t sequence = at + 1 + (at < ring->kept_slots ? 0 : ring->chunk_count - used);
+        uint64_t sequence = at + 1 + (at < ring->kept_slots ? 0 : overwritten);
         uint64_t offset = hl_slot_offset(hl_ring_slot(ring, sequence));
         ssize_t length =
             fd >= 0 ? hl_read_at(fd, chunk, sizeof *chunk, offset)
