@@ -1,8 +1,7 @@
-/* The device section, the kernel table, the allocator's peaks and the ranks. */
+/* The device section, the kernel table and the allocator's peaks. */
 #include "analyze/report.h"
-#include "analyze/telemetry.h"
 
-static hl_device_summary summarize(const hl_device_totals *totals)
+hl_device_summary hl_summarize_device(const hl_device_totals *totals)
 {
     uint64_t of[HL_DEVICE_FIGURES];
     for (hl_device_figure figure = 0; figure < HL_DEVICE_FIGURES; figure++)
@@ -85,19 +84,6 @@ static bool tabulate_allocator(hl_report *report, const hl_tally *tally)
             return false;
         *peak = (hl_memory_peak){block->device, (uint64_t)block->peak_allocated_bytes};
     }
-    /* A trace has the allocator's events. A recording has only what was read of its statistics. */
-    const hl_telemetry *telemetry = &report->profile->telemetry;
-    if (!report->allocator_peaks.count && telemetry->allocator_peaks.count) {
-        hl_allocator_peak sum = hl_sum_allocator_peaks(telemetry);
-        report->allocator =
-            (hl_allocator_peaks){(int64_t)sum.allocated_bytes, (int64_t)sum.reserved_bytes};
-        HL_EACH (read, telemetry->allocator_peaks) {
-            hl_memory_peak *peak = HL_APPEND(report->allocator_peaks);
-            if (!peak)
-                return false;
-            *peak = (hl_memory_peak){(int32_t)read->device, read->allocated_bytes};
-        }
-    }
     HL_SORT(report->allocator_peaks, compare_peaks);
     return true;
 }
@@ -109,21 +95,8 @@ bool hl_tabulate_devices(hl_report *report)
     HL_EACH (input, report->profile->inputs)
         report->has_device |= input->is_trace;
     hl_device_totals totals = hl_tally_device_totals(tally);
-    report->device = summarize(&totals);
+    report->device = hl_summarize_device(&totals);
+    report->peak_driver_bytes = HL_UNKNOWN_BYTES;
     report->launch_delays = launch_delays(tally);
     return tabulate_kernels(report, tally) && tabulate_allocator(report, tally);
-}
-
-bool hl_tabulate_ranks(hl_report *report)
-{
-    HL_EACH (entry, report->processes) {
-        const hl_process *process = *entry;
-        if (!process->trace_path || (process->rank < 0 && report->processes.count == 1))
-            continue;
-        hl_rank *rank = HL_APPEND(report->ranks);
-        if (!rank)
-            return false;
-        *rank = (hl_rank){process, summarize(&process->device)};
-    }
-    return true;
 }

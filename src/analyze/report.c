@@ -106,7 +106,7 @@ static bool summarize_processes(hl_report *report)
         const hl_process *process = *entry;
         report->process_count += HL_MAX(process->folded_count, 1);
         report->peak_rss_bytes = HL_MAX(report->peak_rss_bytes, process->peak_rss_bytes);
-        report->ops_are_off |= process->pytorch == HL_SOURCE_SWITCHED_OFF;
+        report->ops_are_off |= process->sources[HL_SOURCE_PYTORCH].state == HL_SOURCE_SWITCHED_OFF;
         if (process->covered_ns > (report->busiest ? report->busiest->covered_ns : 0))
             report->busiest = process;
         if (process->steps.count && (!stepper || has_better_steps(process, stepper)))
@@ -140,6 +140,7 @@ void hl_report_free(hl_report *report)
     HL_VECTOR_FREE(report->calls);
     HL_VECTOR_FREE(report->counters);
     HL_VECTOR_FREE(report->kernels);
+    hl_strings_free(&report->demangled_names);
     HL_VECTOR_FREE(report->allocator_peaks);
     HL_VECTOR_FREE(report->ranks);
     HL_VECTOR_FREE(report->processes);

@@ -2,6 +2,7 @@
 #ifndef HL_ANALYZE_REPORT_H
 #define HL_ANALYZE_REPORT_H
 
+#include "analyze/device.h"
 #include "read/profile.h"
 
 typedef enum hl_sort_key {
@@ -16,13 +17,6 @@ typedef enum hl_sort_key {
 /* By PyTorch's names. The error lists the valid ones. */
 hotlap_status hl_parse_sort_key(const char *name, hl_sort_key *key);
 
-/* A name as it was recorded: any bytes. */
-typedef struct hl_label {
-    const char *text;
-    size_t length;
-    const char *kind; /* "op", "zone" or "runtime" */
-} hl_label;
-
 typedef struct hl_op {
     hl_label name;
     uint64_t count, cpu_total_ns, self_cpu_ns;
@@ -30,24 +24,6 @@ typedef struct hl_op {
     bool has_device_times;
     uint64_t device_total_ns, self_device_ns;
 } hl_op;
-
-typedef struct hl_kernel {
-    hl_label name;
-    uint64_t count, total_ns;
-} hl_kernel;
-
-/* Summed over devices. docs/traces.md defines each figure. */
-typedef struct hl_device_summary {
-    uint64_t kernel_count, kernel_ns, memcpy_count, memcpy_ns, memset_count, memset_ns;
-    uint64_t span_ns, busy_ns, idle_ns, compute_ns, comm_ns, comm_overlap_ns;
-    uint64_t idle_host_ns, idle_queued_ns, idle_unknown_ns;
-    uint64_t launch_delay_count, launch_delay_mean_ns;
-} hl_device_summary;
-
-typedef struct hl_memory_peak {
-    int32_t device; /* negative for the host */
-    uint64_t bytes;
-} hl_memory_peak;
 
 typedef struct hl_rank {
     const hl_process *process;
@@ -96,6 +72,8 @@ typedef struct hl_report {
     HL_VECTOR(hl_kernel) kernels; /* largest total first */
     hl_allocator_peaks allocator;
     HL_VECTOR(hl_memory_peak) allocator_peaks; /* by device, the host first */
+    int64_t peak_driver_bytes;                 /* or HL_UNKNOWN_BYTES */
+    hl_strings demangled_names;                /* that kernels point to */
     HL_VECTOR(hl_rank) ranks;
 
     HL_VECTOR(const hl_process *) processes; /* oldest first on each host */
@@ -125,13 +103,21 @@ void hl_describe_exception(hl_buffer *out, const hl_exception *exception);
 
 /* ---- The parts of hl_report_build(). Each is false when out of memory. ---- */
 
-hl_label hl_label_of(const hl_name_block *name);
 bool hl_tabulate_ops(hl_report *report, hl_sort_key sort);
 bool hl_tabulate_calls(hl_report *report);
 bool hl_tabulate_devices(hl_report *report);
 bool hl_tabulate_ranks(hl_report *report);
 bool hl_warn_of_traces(hl_report *report);
+bool hl_list_losses(hl_report *report);
+bool hl_explain_devices(hl_report *report);
 bool hl_explain_gaps(hl_report *report);
+
+/* `reason` must last as long as the report. The format makes the path. */
+bool hl_add_gap(hl_report *report, const char *reason, const char *format, ...) HL_PRINTF(3, 4);
+
+/* Writes "process 12" or "process 12 and 3 more", and gives the first. NULL if none matches. */
+const hl_process *hl_name_processes(const hl_report *report, bool (*matches)(const hl_process *),
+                                    uint64_t unlisted, hl_buffer *text);
 
 /* Frees the text. */
 bool hl_add_warning(hl_report *report, hl_buffer *text);

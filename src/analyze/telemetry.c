@@ -20,16 +20,6 @@ const hl_metered *hl_fullest_gpu(const hl_telemetry *telemetry)
     return fullest;
 }
 
-hl_allocator_peak hl_sum_allocator_peaks(const hl_telemetry *telemetry)
-{
-    hl_allocator_peak sum = {0};
-    HL_EACH (peak, telemetry->allocator_peaks) {
-        sum.allocated_bytes += peak->allocated_bytes;
-        sum.reserved_bytes += peak->reserved_bytes;
-    }
-    return sum;
-}
-
 /* Takes over `path`, which is NULL if there was no memory for it. */
 static bool note_gap(hl_report *report, char *path, const char *reason)
 {

@@ -8,9 +8,6 @@
 /* The GPU whose peak came closest to its capacity. NULL if no peak is known. */
 const hl_metered *hl_fullest_gpu(const hl_telemetry *telemetry);
 
-/* Over the devices; zero without statistics. */
-hl_allocator_peak hl_sum_allocator_peaks(const hl_telemetry *telemetry);
-
 /* Adds to the report's `unavailable` and `lost`. False when out of memory. */
 bool hl_explain_telemetry(hl_report *report, const hl_telemetry *telemetry);
 

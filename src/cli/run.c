@@ -18,7 +18,7 @@
 typedef struct run_settings {
     hl_keeper_options recording;
     hl_style style;
-    bool is_quiet, has_no_ops;
+    bool is_quiet, has_no_ops, has_no_kernels;
 } run_settings;
 
 typedef struct run_state {
@@ -61,6 +61,8 @@ static const hl_option options[] = {
     {"top", 0, "N", hl_parse_top, offsetof(run_settings, style.top), "show N rows; 0 for all"},
     {"no-ops", 0, NULL, hl_parse_switch, offsetof(run_settings, has_no_ops),
      "leave PyTorch unhooked"},
+    {"no-kernels", 0, NULL, hl_parse_switch, offsetof(run_settings, has_no_kernels),
+     "leave CUPTI and OpenCL alone"},
     {"interval", 0, "MS", parse_interval, offsetof(run_settings, recording.interval_ns),
      "read GPU memory this often; 100 by default"},
     {"timeline-size", 0, "SIZE", parse_timeline_size,
@@ -138,7 +140,7 @@ static hotlap_status prepare_recording(run_state *run)
     if (run->keeper.claim.kept && !run->settings.is_quiet)
         hl_say("the earlier recording is now %s.%u", run->keeper.claim.path.text,
                run->keeper.claim.kept);
-    hotlap_status status = hl_export_recording(&installation, run->keeper.ring.file.path);
+    hotlap_status status = hl_export_recording(&installation, &run->keeper.ring);
     if (status != HOTLAP_OK)
         hl_keeper_abandon(&run->keeper);
     return status;
@@ -160,7 +162,8 @@ static int run_command(char **argv)
         return HL_EXIT_OWN_FAILURE;
     }
     run.settings.recording.command = command;
-    run.settings.recording.ring_options = run.settings.has_no_ops ? HL_RING_NO_OPS : 0;
+    run.settings.recording.ring_options = (run.settings.has_no_ops ? HL_RING_NO_OPS : 0) |
+                                          (run.settings.has_no_kernels ? HL_RING_NO_KERNELS : 0);
 
     /* Before the directory is touched, so that a typing error moves no recording aside. */
     int refusal = hl_check_command(command[0]);

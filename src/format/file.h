@@ -62,7 +62,8 @@ typedef enum hl_block_type {
     HL_BLOCK_DEVICE = 16,
     HL_BLOCK_KERNEL = 17,
     HL_BLOCK_PEAKS = 18,
-    HL_BLOCK_HISTORY = 19
+    HL_BLOCK_HISTORY = 19,
+    HL_BLOCK_METER = 20
 } hl_block_type;
 
 typedef struct hl_block {
@@ -75,10 +76,11 @@ typedef uint32_t hl_offset;
 
 typedef enum hl_topic {
     HL_TOPIC_HOST = 1,
-    HL_TOPIC_COMMAND = 2,       /* each argument ends with a NUL */
-    HL_TOPIC_EXCEPTION = 3,     /* type, message, file and line, each ending with a NUL */
-    HL_TOPIC_FAILURE = 4,       /* why the writer could not do all its work */
-    HL_TOPIC_LIVE_DIRECTORY = 5 /* where the originals of published files are */
+    HL_TOPIC_COMMAND = 2,        /* each argument ends with a NUL */
+    HL_TOPIC_EXCEPTION = 3,      /* type, message, file and line, each ending with a NUL */
+    HL_TOPIC_FAILURE = 4,        /* why the writer could not do all its work */
+    HL_TOPIC_LIVE_DIRECTORY = 5, /* where the originals of published files are */
+    HL_TOPIC_NO_GPU = 6          /* why a run file has no GPU's meter */
 } hl_topic;
 
 typedef struct hl_text_block {

@@ -32,6 +32,10 @@ typedef struct hl_process_block {
 
 typedef enum hl_source {
     HL_SOURCE_PYTORCH = 0,
+    HL_SOURCE_CUPTI = 1,
+    HL_SOURCE_OPENCL = 2,
+    HL_SOURCE_NVTX = 3,
+    HL_SOURCE_LAYERS = 4,
     HL_SOURCE_COUNT
 } hl_source;
 
@@ -40,7 +44,8 @@ typedef enum hl_source_state {
     HL_SOURCE_LOADING = 1,
     HL_SOURCE_ATTACHED = 2,
     HL_SOURCE_FAILED = 3,
-    HL_SOURCE_SWITCHED_OFF = 4
+    HL_SOURCE_SWITCHED_OFF = 4,
+    HL_SOURCE_LEFT = 5 /* it was attached, and gave way or broke */
 } hl_source_state;
 
 /* How one source of events fared. */
@@ -48,7 +53,8 @@ typedef struct hl_source_block {
     hl_block block;
     uint32_t source;
     uint32_t state;
-    uint64_t load_ns; /* how long the program took to load it, where that was seen */
+    uint64_t load_ns;       /* how long the program took to load it, where that was seen */
+    uint64_t since_unix_ns; /* when it came to this state; zero if before the file was made */
     char reason[HL_MESSAGE_BYTES];
 } hl_source_block;
 

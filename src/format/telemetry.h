@@ -5,10 +5,6 @@
 
 #include "format/file.h"
 
-#define HL_BLOCK_METER ((hl_block_type)32)     /* in a run file */
-#define HL_BLOCK_ALLOCATOR ((hl_block_type)33) /* in a process file */
-#define HL_TOPIC_NO_GPU ((hl_topic)16)         /* why a run file has no GPU's meter */
-
 typedef enum hl_metric {
     HL_METRIC_MEMORY = 0,         /* bytes */
     HL_METRIC_PROCESS_MEMORY = 1, /* bytes, of the job's processes together */
@@ -79,15 +75,6 @@ typedef struct hl_meter {
     hl_gauge gauges[HL_METRIC_COUNT];
 } hl_meter;
 
-/* The highest figures that PyTorch's allocator has shown for one device. */
-typedef struct hl_allocator_block {
-    hl_block block;
-    uint32_t device;
-    uint32_t reserved;
-    uint64_t peak_allocated_bytes, peak_reserved_bytes;
-} hl_allocator_block;
-
 _Static_assert(sizeof(hl_gauge) == 320 && offsetof(hl_meter, gauges) == 768, "on-disk layout");
-_Static_assert(sizeof(hl_allocator_block) == 32, "on-disk layout");
 
 #endif

@@ -40,7 +40,7 @@ typedef enum hl_event_type {
     HL_EVENT_SPAN = 1,       /* node; start, end. Later one-word spans count from this end. */
     HL_EVENT_ASYNC_SPAN = 2, /* node; start, end. It need not nest in its thread's spans. */
     HL_EVENT_THREAD = 3,     /* thread id. The events after it are that thread's. */
-    HL_EVENT_STEP = 4,       /* none; start, end */
+    HL_EVENT_STEP = 4,       /* hl_step_source; start, end */
     HL_EVENT_COUNTER = 5     /* counter; time, the value's bits */
 } hl_event_type;
 
@@ -62,8 +62,10 @@ static inline uint64_t hl_event_word(hl_event_type type, unsigned further_words,
 /* Slots start here. What comes before is mapped by every process. */
 #define HL_RING_HEAD_BYTES 4096
 
-#define HL_RING_NO_OPS 1u  /* `hotlap run --no-ops` */
-#define HL_RING_STOPPED 2u /* by hotlap_stop(): forked children add nothing more */
+#define HL_RING_NO_OPS 1u     /* `hotlap run --no-ops` */
+#define HL_RING_STOPPED 2u    /* by hotlap_stop(): forked children add nothing more */
+#define HL_RING_NO_KERNELS 4u /* `hotlap run --no-kernels` */
+#define HL_RING_LAYERS 8u     /* `hotlap run --layers` */
 
 /* The one block of a timeline file. It also holds what the processes of a host must share. */
 typedef struct hl_ring_block {

@@ -4,6 +4,7 @@
 #define HL_FORMAT_TOTALS_H
 
 #include "format/file.h"
+#include "format/loss.h"
 
 typedef enum hl_kind {
     HL_KIND_OP = 0,
@@ -13,28 +14,6 @@ typedef enum hl_kind {
     HL_KIND_KERNEL = 4,
     HL_KIND_COUNT
 } hl_kind;
-
-/* Each way in which data can be lost. */
-typedef enum hl_loss {
-    HL_LOST_TOO_DEEP = 0,
-    HL_LOST_NAMES = 1,
-    HL_LOST_CALL_PATHS = 2,
-    HL_LOST_HISTOGRAM_SAMPLES = 3,
-    HL_LOST_UNMATCHED_ENDS = 4,
-    HL_LOST_UNENDED_SPANS = 5,
-    HL_LOST_NO_ROOM = 6,
-    HL_LOST_COUNTER_VALUES = 7,
-    HL_LOST_LONG_NAMES = 8,
-    HL_LOST_TIMELINE_CHUNKS = 9,
-    HL_LOST_PROCESSES = 10,
-    HL_LOST_FILES = 11,
-    HL_LOST_TRUNCATED_TRACES = 16,
-    HL_LOST_BAD_TIMES = 17,
-    HL_LOST_LATE_ACTIVITIES = 18,
-    HL_LOST_KERNEL_NAMES = 19,
-    HL_LOST_DEVICES = 20,
-    HL_LOSS_COUNT
-} hl_loss;
 
 /* Durations below 32 ticks have a bucket each; above, each doubling has 32. */
 #define HL_BUCKET_BITS 5

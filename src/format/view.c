@@ -36,6 +36,7 @@ static const size_t least_size[] = {
     [HL_BLOCK_KERNEL] = sizeof(hl_kernel_block),
     [HL_BLOCK_PEAKS] = sizeof(hl_peaks_block),
     [HL_BLOCK_HISTORY] = sizeof(hl_history_block),
+    [HL_BLOCK_METER] = sizeof(hl_block), /* its reader checks the rest */
 };
 
 /* The block without which a file of each kind means nothing. */

@@ -206,15 +206,21 @@ static const hl_source_block *find_source(const hl_view *view, hl_source wanted)
     return source;
 }
 
-static bool read_pytorch(hl_process *process, const hl_view *view, const hl_view *earlier)
+static bool read_sources(hl_process *process, const hl_view *view, const hl_view *earlier)
 {
-    const hl_source_block *source = find_source(view, HL_SOURCE_PYTORCH);
-    const hl_source_block *before = earlier ? find_source(earlier, HL_SOURCE_PYTORCH) : NULL;
-    if (!source || source->state == HL_SOURCE_ABSENT)
-        return true;
-    process->pytorch = (hl_source_state)source->state;
-    process->pytorch_load_ns += hl_excess(source->load_ns, before ? before->load_ns : 0);
-    return hl_set_text(&process->pytorch_reason, source->reason);
+    for (hl_source wanted = 0; wanted < HL_SOURCE_COUNT; wanted++) {
+        const hl_source_block *source = find_source(view, wanted);
+        const hl_source_block *before = earlier ? find_source(earlier, wanted) : NULL;
+        if (!source || source->state == HL_SOURCE_ABSENT)
+            continue;
+        hl_source_note *note = &process->sources[wanted];
+        note->state = (hl_source_state)source->state;
+        note->since_unix_ns = source->since_unix_ns;
+        note->load_ns += hl_excess(source->load_ns, before ? before->load_ns : 0);
+        if (!hl_set_text(&note->reason, source->reason))
+            return false;
+    }
+    return true;
 }
 
 hotlap_status hl_describe_process(hl_process *process, const hl_moment *now,
@@ -238,7 +244,7 @@ hotlap_status hl_describe_process(hl_process *process, const hl_moment *now,
     sum->warmup_count += steps.warmup_count;
     sum->total_ns += steps.total_ns;
 
-    bool is_read = read_texts(process, view) && read_pytorch(process, view, earlier_view) &&
+    bool is_read = read_texts(process, view) && read_sources(process, view, earlier_view) &&
                    add_open_spans(process, view);
     return is_read ? HOTLAP_OK : HL_FAIL_MEMORY();
 }

@@ -19,7 +19,8 @@ void hl_process_free(hl_process *process)
     free(process->exception.message);
     free(process->exception.file);
     free(process->failure);
-    free(process->pytorch_reason);
+    for (hl_source source = 0; source < HL_SOURCE_COUNT; source++)
+        free(process->sources[source].reason);
 }
 
 void hl_profile_free(hl_profile *profile)

@@ -28,6 +28,12 @@ typedef struct hl_steps {
     hl_spread steady;
 } hl_steps;
 
+typedef struct hl_source_note {
+    hl_source_state state;
+    char *reason; /* NULL while it is absent */
+    uint64_t load_ns, since_unix_ns;
+} hl_source_note;
+
 typedef struct hl_process {
     uint64_t boot_id, birth;
     uint32_t pid, parent_pid;
@@ -50,9 +56,7 @@ typedef struct hl_process {
     hl_exception exception;
     char *failure;
 
-    hl_source_state pytorch;
-    char *pytorch_reason;
-    uint64_t pytorch_load_ns;
+    hl_source_note sources[HL_SOURCE_COUNT];
     bool was_seen_with_pytorch, was_seen_with_recorder;
 
     /* Only in a row that comes from traces. It stands for all those of one rank. */

@@ -6,13 +6,6 @@
 
 #define END_TEXT(text) ((text)[sizeof(text) - 1] = '\0')
 
-/* The view has checked every block's size, though it does not index telemetry's types. */
-static const hl_block *next_block(const hl_view *view, const hl_block *previous)
-{
-    size_t at = previous ? hl_view_offset(view, previous) + previous->size : sizeof(hl_file_header);
-    return at < view->image.size ? (const hl_block *)(view->image.bytes + at) : NULL;
-}
-
 /* Numbers need no check: a figure that comes out impossible is reported as unknown. */
 static bool copy_meter(hl_meter *meter, const hl_block *block)
 {
@@ -75,26 +68,6 @@ static hotlap_status add_meter(hl_telemetry *telemetry, const hl_view *view, con
     return HOTLAP_OK;
 }
 
-static int compare_peaks(const void *a, const void *b)
-{
-    return HL_COMPARE(((const hl_allocator_peak *)a)->device,
-                      ((const hl_allocator_peak *)b)->device);
-}
-
-static hotlap_status add_allocator(hl_telemetry *telemetry, const hl_allocator_block *block)
-{
-    hl_allocator_peak *peak = NULL;
-    HL_EACH (known, telemetry->allocator_peaks)
-        peak = known->device == block->device ? known : peak;
-    if (!peak && !(peak = HL_APPEND(telemetry->allocator_peaks)))
-        return HL_FAIL_MEMORY();
-    peak->device = block->device;
-    peak->allocated_bytes = HL_MAX(peak->allocated_bytes, block->peak_allocated_bytes);
-    peak->reserved_bytes = HL_MAX(peak->reserved_bytes, block->peak_reserved_bytes);
-    HL_SORT(telemetry->allocator_peaks, compare_peaks);
-    return HOTLAP_OK;
-}
-
 hotlap_status hl_telemetry_add_file(hl_telemetry *telemetry, const hl_view *view, const char *path)
 {
     const hl_file_header *header = hl_view_header(view);
@@ -103,21 +76,10 @@ hotlap_status hl_telemetry_add_file(hl_telemetry *telemetry, const hl_view *view
     if (no_gpu)
         hl_copy_text(telemetry->no_gpu, sizeof telemetry->no_gpu, no_gpu->bytes);
 
-    for (const hl_block *block = NULL; (block = next_block(view, block));) {
-        if (block->type == HL_BLOCK_METER && header->kind == HL_FILE_RUN)
-            HL_TRY(add_meter(telemetry, view, block, path));
-        else if (block->type == HL_BLOCK_ALLOCATOR && header->kind == HL_FILE_PROCESS)
-            HL_TRY(add_allocator(telemetry, (const hl_allocator_block *)block));
-    }
+    for (const hl_block *block = NULL;
+         header->kind == HL_FILE_RUN && (block = hl_view_next(view, block, HL_BLOCK_METER));)
+        HL_TRY(add_meter(telemetry, view, block, path));
     return HOTLAP_OK;
-}
-
-bool hl_has_allocator_peaks(const hl_view *view)
-{
-    for (const hl_block *block = NULL; (block = next_block(view, block));)
-        if (block->type == HL_BLOCK_ALLOCATOR)
-            return true;
-    return false;
 }
 
 static void subtract_all(hl_telemetry *later, const hl_metered_list *earlier)
@@ -139,5 +101,4 @@ void hl_telemetry_free(hl_telemetry *telemetry)
 {
     HL_VECTOR_FREE(telemetry->gpus);
     HL_VECTOR_FREE(telemetry->hosts);
-    HL_VECTOR_FREE(telemetry->allocator_peaks);
 }

@@ -1,4 +1,4 @@
-/* The GPUs, hosts and allocator statistics of a profile. */
+/* The GPUs and hosts of a profile. */
 #ifndef HL_READ_TELEMETRY_H
 #define HL_READ_TELEMETRY_H
 
@@ -13,22 +13,14 @@ typedef struct hl_metered {
 
 typedef HL_VECTOR(hl_metered) hl_metered_list;
 
-typedef struct hl_allocator_peak {
-    uint32_t device;
-    uint64_t allocated_bytes, reserved_bytes; /* in the process that had most */
-} hl_allocator_peak;
-
 /* Zeroed, it says that nothing was sampled. */
 typedef struct hl_telemetry {
     hl_metered_list gpus, hosts;
-    char no_gpu[HL_REASON_BYTES];                 /* why a launcher found none, or empty */
-    HL_VECTOR(hl_allocator_peak) allocator_peaks; /* by device */
+    char no_gpu[HL_REASON_BYTES]; /* why a launcher found none, or empty */
 } hl_telemetry;
 
 /* Takes what there is in a file of any kind. `path` is for messages. */
 hotlap_status hl_telemetry_add_file(hl_telemetry *telemetry, const hl_view *view, const char *path);
-
-bool hl_has_allocator_peaks(const hl_view *view);
 
 /* Leaves what happened after an earlier reading of the same recording. */
 void hl_telemetry_subtract(hl_telemetry *later, const hl_telemetry *earlier);

@@ -2,6 +2,7 @@
 #include "record/bindings.h"
 #include "record/recording.h"
 #include "record/span.h"
+#include "tally/device.h"
 #include "tally/series.h"
 
 #define MAX_EXCEPTION_FIELD_BYTES 4096
@@ -119,6 +120,16 @@ void hotlap_note_exception(const char *type, const char *message, const char *fi
         hl_store_add_text(&session->store, HL_TOPIC_EXCEPTION, fields.bytes, fields.size);
     hl_unlock();
     hl_buffer_free(&fields);
+}
+
+void hotlap_note_allocator(uint32_t device, uint64_t allocated_bytes, uint64_t reserved_bytes)
+{
+    hl_lock();
+    hl_session *session = device < HL_MOST_DEVICES ? hl_session_current() : NULL;
+    if (session)
+        hl_tally_allocator(&session->store.tally, (int32_t)device, (int64_t)allocated_bytes,
+                           (int64_t)reserved_bytes);
+    hl_unlock();
 }
 
 const hotlap_bindings *hotlap_get_bindings(void)

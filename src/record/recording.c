@@ -4,6 +4,7 @@
 #include "record/recording.h"
 
 #include "record/children.h"
+#include "record/device.h"
 #include "record/directory.h"
 #include "record/session.h"
 
@@ -60,6 +61,7 @@ hotlap_status hl_recording_snapshot(hotlap_recording *recording, bool is_last, h
     *out = (hotlap_snapshot){0};
     if (recording->fork_count != hl_fork_count())
         return HL_FAIL(HOTLAP_ERR_UNAVAILABLE, "this recording belongs to the parent process");
+    hl_pipeline_flush(is_last);
     hl_buffer image = {0}, baseline = {0};
     hotlap_status status = take_snapshot(recording, is_last, &image, &baseline);
     *out = (hotlap_snapshot){image.bytes, image.size, baseline.bytes, baseline.size};
@@ -209,6 +211,7 @@ static hotlap_status start(hotlap_recording *recording, const hotlap_options *op
             return HL_FAIL_MEMORY();
     }
     bool can_map_directory = recording->directory && hl_can_record_in(recording->directory);
+    hl_pipeline_flush(false);
     hl_lock();
     hotlap_status status = open_window(recording, options->timeline_bytes, can_map_directory);
     hl_unlock();
@@ -255,6 +258,7 @@ hotlap_status hotlap_start(const hotlap_options *options, hotlap_recording **out
     hl_claim_release(&claim);
     if (status == HOTLAP_OK) {
         *out = recording;
+        hl_pipeline_follow_recording();
         return HOTLAP_OK;
     }
     if (recording->published_fd >= 0)
@@ -286,7 +290,10 @@ hotlap_status hotlap_stop(hotlap_recording *recording)
     if (!recording)
         return HOTLAP_OK;
     bool is_ours = recording->fork_count == hl_fork_count();
+    if (is_ours)
+        hl_pipeline_flush(true);
     hotlap_status status = is_ours && recording->directory ? save(recording) : HOTLAP_OK;
     discard(recording);
+    hl_pipeline_follow_recording();
     return status;
 }

@@ -1,7 +1,8 @@
 #include "record/session.h"
 
+#include "record/context.h"
+#include "record/device.h"
 #include "record/directory.h"
-#include "record/thread.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -207,6 +208,7 @@ void hl_session_release(hl_session *session)
 {
     if (--session->holders)
         return;
+    hl_pipeline_free(session);
     hl_threads_free(session);
     hl_loose_free(&session->loose);
     hl_store_close(&session->store);
@@ -239,6 +241,7 @@ void hl_note_source(hl_source source, hl_source_state state, const char *reason)
     if (session) {
         /* Only this session spent the time, so only this one is told. */
         copy_source(session, source);
+        session->store.sources[source]->since_unix_ns = hl_unix_ns();
         if (was_loading)
             session->store.sources[source]->load_ns =
                 hl_monotonic_ns() - recorder.loading_since_ns[source];
@@ -259,6 +262,7 @@ uint32_t hl_fork_count(void)
 static void after_fork_in_child(void)
 {
     hl_thread_forget();
+    hl_context_follower = NULL;
     if (recorder.session) {
         hl_held_close(&recorder.session->store.file);
         hl_held_close(&recorder.session->ring.file);

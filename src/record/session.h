@@ -31,6 +31,7 @@ typedef struct hl_session {
     HL_VECTOR(hl_thread *) lanes;
     hl_thread *free_lanes;
     hl_loose_table loose;
+    struct hl_pipeline *pipeline; /* NULL until a device is seen */
 
     hl_window *windows;
     uint64_t step_start_ticks;

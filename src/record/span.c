@@ -1,5 +1,7 @@
 #include "record/span.h"
 
+#include "record/context.h"
+
 /* Past this depth, spans that outlive the one they began in leave the stack. They are likely never
  * to be ended, and would fill it. */
 #define CROWDED_DEPTH (HL_MAX_DEPTH / 2)
@@ -30,6 +32,7 @@ uint64_t hl_begin_slowly(const char *text, size_t length, hl_kind kind, uint64_t
     if (key == HL_NEW_KEY)
         key = hl_thread_new_key(thread);
     hl_stack_push(stack, node, key, hl_session_now(thread->session));
+    hl_context_changed();
     return key;
 }
 
@@ -66,6 +69,7 @@ void hl_suspend(uint64_t key)
     if (frame || (frame = hl_stack_find(&thread->stack, key | HL_KEY_RESUMED)))
         suspend_frame(thread, frame, hl_session_now(thread->session));
     hl_unlock();
+    hl_context_changed();
 }
 
 void hl_resume(uint64_t key)
@@ -82,6 +86,7 @@ void hl_resume(uint64_t key)
                       hl_session_now(thread->session));
     }
     hl_unlock();
+    hl_context_changed();
 }
 
 /* ---- Ending ---- */
@@ -178,4 +183,5 @@ void hl_end_slowly(uint64_t key)
         end_own(thread, frame, now);
     else
         end_foreign(thread, key, now);
+    hl_context_changed();
 }

@@ -1,5 +1,7 @@
 #include "record/thread.h"
 
+#include "record/context.h"
+
 #include <errno.h>
 #include <pthread.h>
 #include <sys/syscall.h>
@@ -177,7 +179,8 @@ static hl_thread *add_lane(hl_session *session)
         return NULL;
     }
     *entry = thread;
-    hl_thread_set_detour(thread, session->store.uses_cpu_counter ? 0 : HL_DETOUR_SLOW_CLOCK);
+    hl_thread_set_detour(thread, (session->store.uses_cpu_counter ? 0 : HL_DETOUR_SLOW_CLOCK) |
+                                     (hl_context_follower ? HL_DETOUR_FOLLOWED : 0));
     return thread;
 }
 
@@ -217,7 +220,8 @@ static void leave_lane(hl_thread *thread)
 hl_thread *hl_thread_ready(void)
 {
     hl_thread *thread = hl_this_thread;
-    uint32_t detour = HL_LOAD(thread->detour) & ~(uint32_t)HL_DETOUR_SLOW_CLOCK;
+    uint32_t detour =
+        HL_LOAD(thread->detour) & ~(uint32_t)(HL_DETOUR_SLOW_CLOCK | HL_DETOUR_FOLLOWED);
     if (hl_is_locked_by_this_thread() || (thread == &no_lane && !HL_LOAD(hotlap_active)))
         return NULL;
     if (!detour)

@@ -12,7 +12,8 @@ enum {
     HL_DETOUR_NO_LANE = 1,
     HL_DETOUR_SLOW_CLOCK = 2,
     HL_DETOUR_SESSION_OVER = 4,
-    HL_DETOUR_ENDED_ELSEWHERE = 8
+    HL_DETOUR_ENDED_ELSEWHERE = 8,
+    HL_DETOUR_FOLLOWED = 16 /* see hl_follow_contexts() */
 };
 
 /* A key is the address of something that lasts as long as the span, or one that the recorder makes

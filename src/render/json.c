@@ -1,11 +1,8 @@
 /* The JSON report. docs/report.schema.json describes it, and its keys are promised. */
-#include "render/json_writer.h"
-#include "render/op_fields.h"
-#include "render/render.h"
-#include "render/telemetry.h"
+#include "render/json.h"
 
-#include <inttypes.h>
-#include <stdio.h>
+#include "render/op_fields.h"
+#include "render/telemetry.h"
 
 enum {
     SCHEMA = 1
@@ -92,7 +89,7 @@ static void add_process(hl_json *json, const hl_process *process)
     hl_json_close(json, '}');
 }
 
-static void open_named(hl_json *json, const hl_label *name)
+void hl_json_open_named(hl_json *json, const hl_label *name)
 {
     hl_json_open(json, NULL, '{');
     hl_json_bytes(json, "name", name->text, name->length);
@@ -104,7 +101,7 @@ static void add_ops(hl_json *json, const hl_report *report, const hl_style *styl
     for (size_t row = 0; row < hl_rows_shown(style, report->ops.count, HL_ALL_ROWS); row++) {
         const hl_op *op = &report->ops.items[row];
         hl_op_fields fields = hl_fields_of(op);
-        open_named(json, &op->name);
+        hl_json_open_named(json, &op->name);
         hl_json_string(json, "kind", op->name.kind);
         for (size_t at = 0; at < HL_COUNT(fields.items); at++)
             hl_json_integer_or_null(json, fields.items[at].key, fields.items[at].value,
@@ -119,7 +116,7 @@ static void add_call_tree(hl_json *json, const hl_report *report, const hl_style
     hl_json_open(json, "call_tree", '[');
     for (size_t row = 0; row < hl_rows_shown(style, report->calls.count, HL_ALL_ROWS); row++) {
         const hl_call *call = &report->calls.items[row];
-        open_named(json, &call->name);
+        hl_json_open_named(json, &call->name);
         hl_json_string(json, "kind", call->name.kind);
         hl_json_integer_or_null(json, "parent", call->parent, call->depth);
         hl_json_integer(json, "count", call->count);
@@ -130,93 +127,11 @@ static void add_call_tree(hl_json *json, const hl_report *report, const hl_style
     hl_json_close(json, ']');
 }
 
-static void add_kernels(hl_json *json, const hl_report *report, const hl_style *style)
-{
-    hl_json_open(json, "kernels", '[');
-    for (size_t row = 0; row < hl_rows_shown(style, report->kernels.count, HL_ALL_ROWS); row++) {
-        const hl_kernel *kernel = &report->kernels.items[row];
-        open_named(json, &kernel->name);
-        hl_json_integer(json, "count", kernel->count);
-        hl_json_integer(json, "total_ns", kernel->total_ns);
-        hl_json_close(json, '}');
-    }
-    hl_json_close(json, ']');
-}
-
-static void open_device(hl_json *json, const hl_device_summary *device)
-{
-    hl_json_open(json, "device", '{');
-    hl_json_integer(json, "kernel_count", device->kernel_count);
-    hl_json_integer(json, "kernel_ns", device->kernel_ns);
-    hl_json_integer(json, "memcpy_count", device->memcpy_count);
-    hl_json_integer(json, "memcpy_ns", device->memcpy_ns);
-    hl_json_integer(json, "memset_count", device->memset_count);
-    hl_json_integer(json, "memset_ns", device->memset_ns);
-    hl_json_integer(json, "span_ns", device->span_ns);
-    hl_json_integer(json, "busy_ns", device->busy_ns);
-    hl_json_integer(json, "idle_ns", device->idle_ns);
-    hl_json_integer(json, "compute_ns", device->compute_ns);
-    hl_json_integer(json, "comm_ns", device->comm_ns);
-    hl_json_integer(json, "comm_overlap_ns", device->comm_overlap_ns);
-    hl_json_integer(json, "idle_host_ns", device->idle_host_ns);
-    hl_json_integer(json, "idle_queued_ns", device->idle_queued_ns);
-    hl_json_integer(json, "idle_unknown_ns", device->idle_unknown_ns);
-    hl_json_integer(json, "launch_delay_count", device->launch_delay_count);
-    hl_json_integer_or_null(json, "launch_delay_mean_ns", device->launch_delay_mean_ns,
-                            device->launch_delay_count);
-}
-
-static void add_device(hl_json *json, const hl_report *report)
-{
-    const hl_spread *delays = &report->launch_delays;
-    if (!report->has_device) {
-        hl_json_literal(json, "device", "null");
-        return;
-    }
-    open_device(json, &report->device);
-    hl_json_integer_or_null(json, "launch_delay_p50_ns", delays->p50, delays->samples);
-    hl_json_integer_or_null(json, "launch_delay_p99_ns", delays->p99, delays->samples);
-    hl_json_integer_or_null(json, "launch_delay_max_ns", delays->max, delays->samples);
-    hl_json_close(json, '}');
-}
-
-static void add_bytes(hl_json *json, const char *key, int64_t bytes)
-{
-    hl_json_integer_or_null(json, key, (uint64_t)bytes, bytes >= 0);
-}
-
-static void add_peaks_by_device(hl_json *json, const char *key, const hl_report *report)
-{
-    if (!report->allocator_peaks.count) {
-        hl_json_literal(json, key, "null");
-        return;
-    }
-    hl_json_open(json, key, '{');
-    HL_EACH (peak, report->allocator_peaks) {
-        char name[16] = "cpu";
-        if (peak->device >= 0)
-            snprintf(name, sizeof name, "gpu%" PRId32, peak->device);
-        hl_json_integer(json, name, peak->bytes);
-    }
-    hl_json_close(json, '}');
-}
-
-static void add_memory(hl_json *json, const hl_report *report)
-{
-    hl_json_open(json, "memory", '{');
-    hl_json_integer_or_null(json, "peak_rss_bytes", report->peak_rss_bytes, report->peak_rss_bytes);
-    add_bytes(json, "peak_allocated_bytes", report->allocator.allocated_bytes);
-    add_peaks_by_device(json, "peak_allocated_bytes_by_device", report);
-    add_bytes(json, "peak_reserved_bytes", report->allocator.reserved_bytes);
-    hl_json_literal(json, "peak_driver_bytes", "null");
-    hl_json_close(json, '}');
-}
-
 static void add_counters(hl_json *json, const hl_report *report)
 {
     hl_json_open(json, "counters", '[');
     HL_EACH (counter, report->counters) {
-        open_named(json, &counter->name);
+        hl_json_open_named(json, &counter->name);
         hl_json_integer(json, "count", counter->count);
         hl_json_number(json, "last", counter->last);
         hl_json_number(json, "min", counter->min);
@@ -254,9 +169,9 @@ static void add_ranks(hl_json *json, const hl_report *report)
         hl_json_string(json, "host", process->host);
         hl_json_string(json, "path", process->trace_path);
         add_steps(json, process->steps.count ? &process->steps : NULL);
-        open_device(json, &rank->device);
+        hl_json_open_device(json, &rank->device);
         hl_json_close(json, '}');
-        add_bytes(json, "peak_allocated_bytes", process->peak_allocated_bytes);
+        hl_json_size(json, "peak_allocated_bytes", process->peak_allocated_bytes);
         hl_json_close(json, '}');
     }
     hl_json_close(json, ']');
@@ -300,9 +215,9 @@ void hl_render_json(const hl_report *report, const hl_style *style, hl_buffer *o
     hl_json_close(&json, ']');
     add_ops(&json, report, style);
     add_call_tree(&json, report, style);
-    add_kernels(&json, report, style);
-    add_device(&json, report);
-    add_memory(&json, report);
+    hl_json_kernels(&json, report, style);
+    hl_json_device(&json, report);
+    hl_json_memory(&json, report);
     hl_json_telemetry(&json, &report->profile->telemetry);
     add_counters(&json, report);
     add_steps(&json, report->steps);

@@ -310,3 +310,18 @@ void hl_page_table(const hl_page *page, hl_table *table)
         add_row(page, &layout, row, HL_INK_PLAIN);
     HL_VECTOR_FREE(table->rows);
 }
+
+void hl_page_table_of(const hl_page *page, hl_table *table, hl_buffer *names)
+{
+    const char *next = hl_buffer_string(names);
+    HL_EACH (row, table->rows) {
+        row->name = next;
+        next += row->name_length;
+    }
+    page->out->failed |= names->failed;
+    hl_buffer_text(page->out, "\n");
+    if (!names->failed)
+        hl_page_table(page, table);
+    HL_VECTOR_FREE(table->rows);
+    hl_buffer_free(names);
+}

@@ -64,4 +64,8 @@ hl_table_row *hl_table_add(const hl_page *page, hl_table *table, const char *nam
 /* Also frees the rows. */
 void hl_page_table(const hl_page *page, hl_table *table);
 
+/* The same after a blank line, for rows whose names follow each other in `names`, and so had only
+ * their lengths set. Frees that too. */
+void hl_page_table_of(const hl_page *page, hl_table *table, hl_buffer *names);
+
 #endif

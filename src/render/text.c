@@ -4,6 +4,7 @@
 #include "render/render.h"
 #include "render/telemetry.h"
 #include "render/text_device.h"
+#include "render/text_steps.h"
 
 #include <inttypes.h>
 #include <signal.h>
@@ -129,10 +130,11 @@ static void add_coverage(const hl_page *page, const hl_report *report)
     hl_cell share = hl_share_cell(report->explained_ns, wall_ns, 0);
     if (!report->busiest && !report->ops.count)
         hl_page_paragraph(page, HL_INK_PLAIN, label, "none, so they explain 0%% of the time");
-    else if (report->busiest && report->busiest->pytorch_load_ns > wall_ns / 100)
-        hl_page_paragraph(page, HL_INK_PLAIN, label,
-                          "explain %s of the time; importing PyTorch took %s", share.text,
-                          hl_share_cell(report->busiest->pytorch_load_ns, wall_ns, 0).text);
+    else if (report->busiest && report->busiest->sources[HL_SOURCE_PYTORCH].load_ns > wall_ns / 100)
+        hl_page_paragraph(
+            page, HL_INK_PLAIN, label, "explain %s of the time; importing PyTorch took %s",
+            share.text,
+            hl_share_cell(report->busiest->sources[HL_SOURCE_PYTORCH].load_ns, wall_ns, 0).text);
     else
         hl_page_paragraph(page, HL_INK_PLAIN, label, "explain %s of the time", share.text);
 }

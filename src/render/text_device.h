@@ -1,4 +1,4 @@
-/* The parts of the text report that are about devices and ranks. Each adds nothing if it has
+/* The parts of the text report that are about devices. Each adds nothing if it has
  * nothing to say. */
 #ifndef HL_RENDER_TEXT_DEVICE_H
 #define HL_RENDER_TEXT_DEVICE_H
@@ -12,6 +12,5 @@ void hl_text_device(const hl_page *page, const hl_report *report);
 
 /* Tables, each after a blank line. */
 void hl_text_kernels(const hl_page *page, const hl_report *report, const hl_style *style);
-void hl_text_ranks(const hl_page *page, const hl_report *report, const hl_style *style);
 
 #endif

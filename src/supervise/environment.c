@@ -1,7 +1,5 @@
 #include "supervise/environment.h"
 
-#include "record/ring.h"
-
 #include <fnmatch.h>
 #include <string.h>
 #include <unistd.h>
@@ -66,7 +64,7 @@ hotlap_status hl_find_installation(hl_installation *out)
                    bin.text);
 }
 
-hotlap_status hl_export_recording(const hl_installation *installation, const char *ring_path)
+hotlap_status hl_export_recording(const hl_installation *installation, const hl_ring *ring)
 {
     const char *boot = installation->boot_directory.text, *theirs = getenv("PYTHONPATH");
     if (strchr(boot, ':'))
@@ -83,7 +81,7 @@ hotlap_status hl_export_recording(const hl_installation *installation, const cha
     bool is_set = !python_path.failed &&
                   setenv("PYTHONPATH", hl_buffer_string(&python_path), 1) == 0 &&
                   setenv("HOTLAP_LIBRARY", installation->library.text, 1) == 0 &&
-                  setenv(HL_RECORDING_VARIABLE, ring_path, 1) == 0;
+                  setenv(HL_RECORDING_VARIABLE, ring->file.path, 1) == 0;
     hl_buffer_free(&python_path);
     return is_set ? HOTLAP_OK : HL_FAIL_MEMORY();
 }

@@ -4,6 +4,7 @@
 #define HL_SUPERVISE_ENVIRONMENT_H
 
 #include "base/file.h"
+#include "record/ring.h"
 
 /* The parts of hotlap that a Python without the package loads. */
 typedef struct hl_installation {
@@ -14,6 +15,6 @@ typedef struct hl_installation {
 hotlap_status hl_find_installation(hl_installation *out);
 
 /* Changes this process's environment, for its children to inherit. */
-hotlap_status hl_export_recording(const hl_installation *installation, const char *ring_path);
+hotlap_status hl_export_recording(const hl_installation *installation, const hl_ring *ring);
 
 #endif

@@ -2,7 +2,6 @@
 
 #include "base/procfs.h"
 #include "read/process_file.h"
-#include "read/telemetry.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -53,9 +52,9 @@ static bool is_notable(const hl_view *view)
     const hl_process_block *process = hl_process_in(view);
     const hl_summary_block *summary = hl_view_next(view, NULL, HL_BLOCK_SUMMARY);
     const hl_source_block *source = hl_view_next(view, NULL, HL_BLOCK_SOURCE);
-    return process->rank >= 0 || hl_has_allocator_peaks(view) || process->failure[0] ||
-           summary->step_count || hl_view_text(view, HL_TOPIC_EXCEPTION) ||
-           hl_open_span_count(view) || (source && source->state == HL_SOURCE_FAILED);
+    return process->rank >= 0 || process->failure[0] || summary->step_count ||
+           hl_view_text(view, HL_TOPIC_EXCEPTION) || hl_open_span_count(view) ||
+           (source && source->state == HL_SOURCE_FAILED);
 }
 
 static bool is_known(const hl_folder *folder, size_t known_count, const char *name)

@@ -243,6 +243,8 @@ static void test_a_damaged_meter_is_refused_or_shown_safely(void **state)
             ((uint8_t *)meter)[8 + random_below(&random, sizeof *meter - 8)] =
                 (uint8_t)random_below(&random, 256);
         view.types = calloc(view.image.size, 1);
+        require(view.types);
+        view.types[1] = HL_BLOCK_METER;
 
         hl_telemetry telemetry = {0};
         hotlap_status status = hl_telemetry_add_file(&telemetry, &view, "file");

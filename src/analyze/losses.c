@@ -1,0 +1,43 @@
+/* What each count of lost data is called, and what it means. */
+#include "analyze/report.h"
+
+static const struct {
+    const char *key, *meaning;
+} losses[HL_LOSS_COUNT] = {
+    [HL_LOST_TOO_DEEP] = {"too_deep", "spans nested too deeply to be counted"},
+    [HL_LOST_NAMES] = {"names", "spans put under \"(other names)\", past the limit on names"},
+    [HL_LOST_CALL_PATHS] = {"call_paths",
+                            "spans counted by name only, past the limit on call paths"},
+    [HL_LOST_HISTOGRAM_SAMPLES] = {"percentile_samples", "spans left out of the percentiles"},
+    [HL_LOST_UNMATCHED_ENDS] = {"unmatched_ends", "ends that matched no open span"},
+    [HL_LOST_UNENDED_SPANS] = {"unended_spans", "spans that never ended, and are not counted"},
+    [HL_LOST_NO_ROOM] = {"no_room", "events that the recorder had no room for"},
+    [HL_LOST_COUNTER_VALUES] = {"counter_values", "counter values past the limit on names"},
+    [HL_LOST_LONG_NAMES] = {"long_names", "names that were cut short"},
+    [HL_LOST_TIMELINE_CHUNKS] = {"timeline_chunks",
+                                 "timeline chunks not written (totals have their spans)"},
+    [HL_LOST_PROCESSES] = {"processes", "processes that could not be recorded"},
+    [HL_LOST_FILES] = {"files", "files missing from the recording, with their totals"},
+    [HL_LOST_TRUNCATED_TRACES] = {"truncated_traces", "traces that are cut off"},
+    [HL_LOST_BAD_TIMES] = {"bad_times",
+                           "events left out for a negative, missing or overflowing time"},
+    [HL_LOST_LATE_ACTIVITIES] =
+        {"late_activities", "device activities that came too late to count fully as busy time"},
+    [HL_LOST_KERNEL_NAMES] = {"kernel_names", "kernels in no row, past the limit on names"},
+    [HL_LOST_DEVICES] = {"device_activities", "device activities past the limit on devices"},
+    [HL_LOST_LAYERS] = {"layer_calls", "calls of layers past the limits, left with their parents"},
+};
+
+bool hl_list_losses(hl_report *report)
+{
+    for (hl_loss cause = 0; cause < HL_LOSS_COUNT; cause++) {
+        uint64_t count = hl_not_negative(report->profile->sum.tally.summary->lost[cause]);
+        if (!count || !losses[cause].key)
+            continue;
+        hl_lost *lost = HL_APPEND(report->lost);
+        if (!lost)
+            return false;
+        *lost = (hl_lost){losses[cause].key, losses[cause].meaning, count};
+    }
+    return true;
+}

@@ -1,0 +1,39 @@
+/* Where a thread is, in one word that work can carry to a device and back: the innermost span, the
+ * innermost layer and the phase of the step. */
+#ifndef HL_RECORD_CONTEXT_H
+#define HL_RECORD_CONTEXT_H
+
+#include "record/thread.h"
+
+/* Zero stands for nowhere. */
+typedef uint64_t hl_context;
+
+hl_context hl_context_here(void);
+
+/* For a source that cannot ask at the launch. From now on each thread calls `tell` whenever its
+ * context may have changed, without the lock. That takes spans off their quickest path, until a
+ * call with NULL. A forked child starts with none. */
+typedef void hl_context_function(hl_context context);
+void hl_follow_contexts(hl_context_function *tell);
+
+/* ---- With the lock held. A context from another session, or any other word, is nowhere. ---- */
+
+/* The innermost span's node, or zero. */
+hl_offset hl_context_node(const hl_session *session, hl_context context);
+
+/* Adds device time to the context's layer, and to its phase of the step at `launch_ticks`. */
+void hl_context_charge(hl_session *session, hl_context context, uint64_t launch_ticks, uint64_t ns,
+                       bool is_communication);
+
+/* ---- For the recorder ---- */
+
+extern hl_context_function *hl_context_follower;
+
+static inline void hl_context_changed(void)
+{
+    hl_context_function *tell = HL_LOAD(hl_context_follower);
+    if (tell)
+        tell(hl_context_here());
+}
+
+#endif
