@@ -77,7 +77,7 @@ set_target_properties(hotlap_program PROPERTIES OUTPUT_NAME hotlap RUNTIME_OUTPU
 add_dependencies(hotlap_program hotlap)
 
 # With these beside the library, the program works from the build tree.
-set(boot_files sitecustomize.py _hotlap_hooks.py)
+file(GLOB boot_files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/python/boot python/boot/*.py)
 foreach(name IN LISTS boot_files)
   configure_file(python/boot/${name} lib/hotlap/boot/${name} COPYONLY)
 endforeach()

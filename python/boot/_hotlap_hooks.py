@@ -53,6 +53,31 @@ def _call(function: str, *arguments: Any) -> int:
         return 0
 
 
+def _sibling(name: str) -> Any:
+    """Another module from this file's directory, which by now may have left sys.path."""
+    if name not in sys.modules:
+        from importlib import util
+
+        here = os.path.dirname(__file__)
+        places = [os.path.join(here, *inner, f"{name}.py") for inner in ((), ("hotlap", "_boot"))]
+        spec: Any = util.spec_from_file_location(name, next(filter(os.path.exists, places)))
+        module = util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        sys.modules[name] = module
+    return sys.modules[name]
+
+
+def _tell(name: str, function: str, *arguments: Any) -> None:
+    try:
+        getattr(_sibling(name), function)(*arguments)
+    except Exception:
+        pass
+
+
+def _is_recording() -> bool:
+    return bool(_call("hotlap_pytorch_is_recording"))
+
+
 def _encode(text: str) -> bytes:
     return text.replace("\0", "\\0").encode("utf-8", "backslashreplace")
 
@@ -133,6 +158,8 @@ def _hook(torch: ModuleType) -> None:
             _lock.release()
     _call("hotlap_pytorch_update")
     _watch_allocator(torch)
+    if _is_recording():
+        _tell("_hotlap_devices", "on_torch_import", torch)
 
 
 class _TorchLoader:

@@ -188,3 +188,8 @@ void hotlap_pytorch_update(void)
         recording_hook = hl_add_torch_hook((torch_start_callback *)on_operator_start,
                                            (torch_start_callback *)on_annotation_start, on_end);
 }
+
+int hotlap_pytorch_is_recording(void)
+{
+    return hotlap_is_recording();
+}

@@ -23,4 +23,6 @@ HOTLAP_API void hotlap_pytorch_end_check(const char *failure);
 /* Hooks a checked PyTorch while there is a recording, and leaves it alone while there is none. */
 HOTLAP_API void hotlap_pytorch_update(void);
 
+HOTLAP_API int hotlap_pytorch_is_recording(void);
+
 #endif
