@@ -42,10 +42,11 @@ function(sources_in out)
   set(${out} ${files} PARENT_SCOPE)
 endfunction()
 
-# What both halves use. The files from record/ deal with directories and the timeline file, and
-# know nothing of the process's recorder, which only libhotlap.so may contain.
+# What both halves use. The files from record/ deal with directories, the timeline file and launchers,
+# and know nothing of the process's recorder, which only libhotlap.so may contain.
 sources_in(core_sources base format tally)
-set(storage_sources src/record/directory.c src/record/held_file.c src/record/ring.c)
+set(storage_sources src/record/directory.c src/record/held_file.c src/record/rank.c
+                    src/record/ring.c)
 list(TRANSFORM storage_sources PREPEND "${PROJECT_SOURCE_DIR}/")
 add_library(hotlap_core STATIC ${core_sources} ${storage_sources})
 target_include_directories(hotlap_core PUBLIC include src)

@@ -22,7 +22,7 @@ int empty_callback_set(int is_on)
         return -1;
     hl_remove_torch_hook(&hook);
     if (is_on)
-        hook = hl_add_torch_hook((torch_start_callback *)on_start, (torch_start_callback *)on_start,
-                                 on_end);
+        hook = hl_add_torch_hook((torch_start_callback *)on_start, on_end,
+                                 (torch_start_callback *)on_start, on_end);
     return 0;
 }

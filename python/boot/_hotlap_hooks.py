@@ -14,7 +14,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
     from importlib.machinery import ModuleSpec
     from types import ModuleType, TracebackType
     from typing import Any
@@ -30,6 +30,8 @@ _has_joined_run = False
 _noted_exception = False
 _watches_allocator = False
 _is_exiting = False
+_layer_requests = 0
+_after_import: dict[str, list[Callable[[Any], None]]] = {}
 
 
 def _load_library() -> Any:
@@ -88,6 +90,7 @@ def _encode(text: str) -> bytes:
 def _note_allocator() -> None:
     try:
         cuda = sys.modules["torch"].cuda
+        allocated = 0
         for device in range(cuda.device_count() if cuda.is_initialized() else 0):
             stats = cuda.memory_stats_as_nested_dict(device)
             peaks = [stats[key]["all"]["peak"] for key in ("allocated_bytes", "reserved_bytes")]
@@ -95,6 +98,8 @@ def _note_allocator() -> None:
                 from ctypes import c_uint64
 
                 _call("hotlap_note_allocator", device, *map(c_uint64, peaks))
+                allocated += stats["allocated_bytes"]["all"]["current"]
+                _call("hotlap_note_allocated", c_uint64(allocated))
     except Exception:
         pass
 
@@ -156,14 +161,29 @@ def _hook(torch: ModuleType) -> None:
                     _call("hotlap_pytorch_end_check", failure)
         finally:
             _lock.release()
-    _call("hotlap_pytorch_update")
     _watch_allocator(torch)
-    if _is_recording():
+    is_recording = _is_recording()
+    wants_layers = bool(_layer_requests or _call("hotlap_layers_are_wanted"))
+    if wants_layers:
+        _tell("_hotlap_layers", "prepare", torch)
+    _call("hotlap_pytorch_update")
+    _tell("_hotlap_training", "follow_recording", torch, is_recording)
+    if wants_layers or "_hotlap_layers" in sys.modules:
+        _tell("_hotlap_layers", "switch", torch, wants_layers and is_recording)
+    if is_recording:
         _tell("_hotlap_devices", "on_torch_import", torch)
 
 
+def _imported(name: str, module: ModuleType) -> None:
+    for function in _after_import.pop(name, ()):
+        try:
+            function(module)
+        except Exception:
+            pass
+
+
 class _TorchLoader:
-    """Stands in for PyTorch's loader until the import starts, and then puts it back."""
+    """Stands in for a module's loader until the import starts, and then puts it back."""
 
     def __init__(self, spec: ModuleSpec) -> None:
         self._spec = spec
@@ -176,6 +196,10 @@ class _TorchLoader:
 
     def exec_module(self, module: ModuleType) -> None:
         self._spec.loader = module.__loader__ = self._loader
+        if self._spec.name != "torch":
+            self._loader.exec_module(module)
+            _imported(self._spec.name, module)
+            return
         _call("hotlap_pytorch_loading")
         try:
             self._loader.exec_module(module)
@@ -191,7 +215,8 @@ class _TorchFinder:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name != "torch" or name in sys.modules or self not in sys.meta_path:
+        is_awaited = name == "torch" or name in _after_import
+        if not is_awaited or name in sys.modules or self not in sys.meta_path:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
@@ -205,12 +230,31 @@ class _TorchFinder:
 _finder = _TorchFinder()
 
 
+def _watch_imports() -> None:
+    if _finder not in sys.meta_path:
+        sys.meta_path.insert(0, _finder)
+
+
+def after_import(name: str, function: Callable[[Any], None]) -> None:
+    """Calls `function` with a part of PyTorch: now, or when the program imports it."""
+    _after_import.setdefault(name, []).append(function)
+    if name in sys.modules:
+        _imported(name, sys.modules[name])
+    else:
+        _watch_imports()
+
+
+def request_layers(change: int) -> None:
+    """Layers are timed while any profile asks for them. Call follow_recording() next."""
+    global _layer_requests
+    _layer_requests += change
+
+
 def follow_recording() -> None:
     """Hooks PyTorch while there is a recording: now, or when the program imports it."""
     torch = sys.modules.get("torch")
     if torch is None:
-        if _finder not in sys.meta_path:
-            sys.meta_path.insert(0, _finder)
+        _watch_imports()
     elif not getattr(getattr(torch, "__spec__", None), "_initializing", False):
         _hook(torch)
 

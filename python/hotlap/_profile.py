@@ -37,15 +37,21 @@ class profile:
 
     The report goes to stderr at the end, unless `quiet`. With a `path`, the recording is kept in
     that directory, and survives a kill. With `enabled` false, nothing happens and every result is
-    empty. Profiles may nest and overlap, also under `hotlap run`.
+    empty. With `layers`, each nn.Module is timed too. Profiles may nest and overlap, also under
+    `hotlap run`.
     """
 
     def __init__(
-        self, path: str | os.PathLike[str] | None = None, enabled: bool = True, quiet: bool = False
+        self,
+        path: str | os.PathLike[str] | None = None,
+        enabled: bool = True,
+        quiet: bool = False,
+        layers: bool = False,
     ) -> None:
         self.path = path
         self.enabled = bool(enabled)
         self.quiet = bool(quiet)
+        self.layers = bool(layers)
         self._recording: object | None = None
         self._directory: str | None = None
         self._pid = 0
@@ -60,10 +66,12 @@ class profile:
             return self
 
         # First, so that the hook's check of itself is not part of the time that is profiled.
+        _hotlap_hooks.request_layers(self.layers)
         _hotlap_hooks.follow_recording()
         try:
             self._recording = _record.start(None if self.path is None else os.fsencode(self.path))
         except (OSError, RuntimeError) as error:
+            self._release_hooks()
             if self.path is not None and isinstance(error, OSError) and error.errno != errno.ENOSPC:
                 raise
             _print_to_stderr(f"hotlap: this block is not recorded: {error}\n")
@@ -89,13 +97,17 @@ class profile:
                 self._report = load(self._directory)
         except (OSError, ValueError) as error:
             _print_to_stderr(f"hotlap: the recording was not saved whole: {error}\n")
-        _hotlap_hooks.follow_recording()
+        self._release_hooks()
 
         if snapshot is not None:
             self._report = self._report or snapshot
             if not self.quiet:
                 text = self._report._render("text", terminal_fd=_stderr_terminal(), color=True)
                 _print_to_stderr(text)
+
+    def _release_hooks(self) -> None:
+        _hotlap_hooks.request_layers(-self.layers)
+        _hotlap_hooks.follow_recording()
 
     def __enter__(self) -> profile:
         return self.start()

@@ -20,6 +20,16 @@ bool hl_add_gap(hl_report *report, const char *reason, const char *format, ...)
     return gap != NULL;
 }
 
+bool hl_add_gap_once(hl_report *report, const char *reason, const char *list, const char *key)
+{
+    size_t length = strlen(list);
+    HL_EACH (gap, report->unavailable)
+        if (strncmp(gap->path, list, length) == 0 && gap->path[length] == '.' &&
+            strcmp(gap->path + length + 1, key) == 0)
+            return true;
+    return hl_add_gap(report, reason, "%s.%s", list, key);
+}
+
 /* ---- Warnings ---- */
 
 bool hl_add_warning(hl_report *report, hl_buffer *text)
@@ -40,6 +50,11 @@ static bool ran_unhooked(const hl_process *process)
 static bool failed_check(const hl_process *process)
 {
     return process->sources[HL_SOURCE_PYTORCH].state == HL_SOURCE_FAILED;
+}
+
+static bool is_live(const hl_process *process)
+{
+    return process->is_live && process->covered_ns;
 }
 
 static bool has_failure(const hl_process *process)
@@ -112,6 +127,13 @@ static bool warn_of_failures(hl_report *report)
         if (!hl_add_warning(report, &text))
             return false;
     }
+    hl_buffer_text(&text, "The command has ended, but ");
+    if (profile->state != HL_STATE_RUNNING && hl_name_processes(report, is_live, 0, &text)) {
+        hl_buffer_text(&text, " had not, so a later report may show more.");
+        if (!hl_add_warning(report, &text))
+            return false;
+    }
+    hl_buffer_free(&text);
     if (!profile->live_directory || profile->state != HL_STATE_UNKNOWN)
         return true;
     hl_buffer_printf(&text,
@@ -122,8 +144,6 @@ static bool warn_of_failures(hl_report *report)
 }
 
 /* ---- Missing figures ---- */
-
-static const char unsplit[] = "steps were not split into phases";
 
 static bool explain_ops(hl_report *report)
 {
@@ -161,34 +181,6 @@ static bool explain_memory(hl_report *report)
     return is_whole;
 }
 
-static bool explain_steps(hl_report *report)
-{
-    static const char only_warmup[] = "there was no step after the warm-up";
-    if (!report->steps)
-        return true;
-    return hl_add_gap(report, unsplit, "steps.phases_ns") &&
-           hl_add_gap(report, report->has_device ? unsplit : "no device activity was recorded",
-                      "steps.device_phases_ns") &&
-           (report->steps->steady.samples || (hl_add_gap(report, only_warmup, "steps.p50_ns") &&
-                                              hl_add_gap(report, only_warmup, "steps.p99_ns")));
-}
-
-static bool explain_ranks(hl_report *report)
-{
-    static const char no_launch[] = "no device activity has a recorded launch";
-    bool lacks_delay = false, lacks_memory = false, has_steps = false;
-    HL_EACH (rank, report->ranks) {
-        lacks_delay |= !rank->device.launch_delay_count;
-        lacks_memory |= rank->process->peak_allocated_bytes < 0;
-        has_steps |= rank->process->steps.count != 0;
-    }
-    return (!lacks_delay || hl_add_gap(report, no_launch, "ranks.device.launch_delay_mean_ns")) &&
-           (!lacks_memory ||
-            hl_add_gap(report, "the trace has no memory events", "ranks.peak_allocated_bytes")) &&
-           (!has_steps || (hl_add_gap(report, unsplit, "ranks.steps.phases_ns") &&
-                           hl_add_gap(report, unsplit, "ranks.steps.device_phases_ns")));
-}
-
 static bool explain_counters(hl_report *report)
 {
     static const char not_finite[] = "the values were NaN or infinite";
@@ -209,7 +201,6 @@ bool hl_explain_gaps(hl_report *report)
 {
     return hl_list_losses(report) && warn_of_missing_operators(report) &&
            warn_of_failures(report) && hl_warn_of_traces(report) && hl_explain_devices(report) &&
-           explain_ranks(report) && explain_ops(report) && explain_memory(report) &&
-           explain_steps(report) && explain_counters(report) &&
-           hl_explain_telemetry(report, &report->profile->telemetry);
+           explain_ops(report) && explain_memory(report) && hl_explain_steps(report) &&
+           explain_counters(report) && hl_explain_telemetry(report, &report->profile->telemetry);
 }

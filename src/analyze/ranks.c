@@ -1,16 +1,153 @@
-/* The ranks, side by side. */
+/* The ranks side by side: how long each works and waits, and whom the others wait for. */
 #include "analyze/report.h"
+
+#include <inttypes.h>
+
+/* The others must wait this much of a step longer than the straggler does. */
+#define STRAGGLER_SHARE 0.1
+
+enum {
+    MOST_NAMED_RANGES = 8
+};
+
+/* Traces that name no rank come last, and keep their order. */
+static int compare_members(const void *left, const void *right)
+{
+    const hl_process *a = *(const hl_process *const *)left, *b = *(const hl_process *const *)right;
+    int order = HL_COMPARE((uint32_t)a->rank, (uint32_t)b->rank);
+    order = order ? order : HL_COMPARE(a->start_unix_ns, b->start_unix_ns);
+    return order ? order : HL_COMPARE(a, b);
+}
+
+static bool add_attempt(hl_rank *rank, const hl_process *process)
+{
+    rank->restart_count += rank->process != NULL;
+    rank->peak_allocated_bytes =
+        HL_MAX(rank->process ? rank->peak_allocated_bytes : HL_UNKNOWN_BYTES,
+               process->peak_allocated_bytes);
+    rank->process = process;
+    rank->has_device |= process->has_device;
+    hl_device_totals_add(&rank->totals, &process->device, 1);
+    return hl_steps_append(&rank->steps, &process->steps);
+}
+
+/* A GPU waits inside a communication kernel, and it costs time only where no other kernel runs. */
+static void separate_waiting(hl_rank *rank)
+{
+    const hl_device_summary *device = &rank->device;
+    uint64_t exposed_ns = device->comm_ns - HL_MIN(device->comm_overlap_ns, device->comm_ns);
+    const uint64_t *steady = rank->steps.after_warmup.of;
+    uint64_t count = hl_steady_count(&rank->steps), all_ns = device->span_ns, wait_ns = exposed_ns;
+    if (count) {
+        double exposed_share = device->comm_ns ? (double)exposed_ns / (double)device->comm_ns : 0;
+        all_ns = hl_steady_ns(&rank->steps) / count;
+        wait_ns = HL_MAX(steady[HL_STEP_COLLECTIVE],
+                         (uint64_t)((double)HL_MIN(steady[HL_STEP_DEVICE_COMM], INT64_MAX) *
+                                    exposed_share)) /
+                  count;
+    }
+    rank->wait_ns = HL_MIN(wait_ns, all_ns);
+    rank->work_ns = all_ns - rank->wait_ns;
+}
+
+static int compare_waits(const void *a, const void *b)
+{
+    return HL_COMPARE((*(const hl_rank *const *)a)->wait_ns, (*(const hl_rank *const *)b)->wait_ns);
+}
+
+/* The last rank to reach a collective is the one that waits least in it. */
+static bool find_straggler(hl_report *report)
+{
+    HL_VECTOR(const hl_rank *) order = {0};
+    bool has_steps = report->steps && hl_steady_count(report->steps);
+    HL_EACH (rank, report->ranks) {
+        if (rank->process->rank < 0 || !(rank->work_ns + rank->wait_ns) ||
+            has_steps != (hl_steady_count(&rank->steps) != 0))
+            continue;
+        const hl_rank **entry = HL_APPEND(order);
+        if (!entry) {
+            HL_VECTOR_FREE(order);
+            return false;
+        }
+        *entry = rank;
+    }
+    HL_SORT(order, compare_waits);
+    if (order.count > 1) {
+        const hl_rank *least = order.items[0], *typical = order.items[(order.count + 1) / 2];
+        report->least_waiting_rank = least;
+        report->typical_rank = typical;
+        report->has_straggler = (double)(typical->wait_ns - least->wait_ns) >
+                                STRAGGLER_SHARE * (double)(typical->wait_ns + typical->work_ns);
+    }
+    HL_VECTOR_FREE(order);
+    return true;
+}
+
+static bool warn_of_missing_ranks(hl_report *report)
+{
+    uint64_t world_size = 0, next = 0, ranges = 0, missing = 0;
+    HL_EACH (rank, report->ranks)
+        if (rank->process->rank >= 0)
+            world_size = HL_MAX(world_size, rank->process->world_size);
+    hl_buffer list = {0}, text = {0};
+    for (size_t at = 0; at <= report->ranks.count && next < world_size; at++) {
+        uint64_t present =
+            at < report->ranks.count ? (uint32_t)report->ranks.items[at].process->rank : world_size;
+        present = HL_MIN(present, world_size);
+        if (present > next && ranges++ < MOST_NAMED_RANGES) {
+            hl_buffer_printf(&list, "%s%" PRIu64, list.size ? ", " : "", next);
+            if (present > next + 1)
+                hl_buffer_printf(&list, " to %" PRIu64, present - 1);
+        }
+        missing += hl_excess(present, next);
+        next = present + 1;
+    }
+    /* A profile inside one rank is not expected to have the others. */
+    bool is_worth_saying =
+        missing && (report->profile->scope != HL_SCOPE_BLOCK || report->ranks.count > 1);
+    if (is_worth_saying)
+        hl_buffer_printf(&text,
+                         "Of %" PRIu64 " ranks, %" PRIu64 " %s missing: %s%s. Give every host's "
+                         "recording, or run each with --join on one directory.",
+                         world_size, missing, missing == 1 ? "is" : "are", hl_buffer_string(&list),
+                         ranges > MOST_NAMED_RANGES ? " and more" : "");
+    hl_buffer_free(&list);
+    return !is_worth_saying || hl_add_warning(report, &text);
+}
+
+static bool list_ranks(hl_report *report)
+{
+    HL_VECTOR(const hl_process *) members = {0};
+    bool is_whole = true;
+    HL_EACH (process, report->processes) {
+        if ((*process)->rank < 0 && (!(*process)->trace_path || report->processes.count == 1))
+            continue;
+        const hl_process **member = HL_APPEND(members);
+        is_whole &= member != NULL;
+        if (member)
+            *member = *process;
+    }
+    HL_SORT(members, compare_members);
+    hl_rank *rank = NULL;
+    HL_EACH (member, members) {
+        if (!rank || (*member)->rank < 0 || (*member)->rank != rank->process->rank)
+            rank = HL_APPEND(report->ranks);
+        is_whole = rank && add_attempt(rank, *member) && is_whole;
+    }
+    HL_VECTOR_FREE(members);
+    return is_whole;
+}
 
 bool hl_tabulate_ranks(hl_report *report)
 {
-    HL_EACH (entry, report->processes) {
-        const hl_process *process = *entry;
-        if (!process->trace_path || (process->rank < 0 && report->processes.count == 1))
-            continue;
-        hl_rank *rank = HL_APPEND(report->ranks);
-        if (!rank)
-            return false;
-        *rank = (hl_rank){process, hl_summarize_device(&process->device)};
+    if (!list_ranks(report))
+        return false;
+    for (size_t left = report->ranks.count; left; left--) {
+        hl_rank *rank = &report->ranks.items[left - 1];
+        rank->device = hl_summarize_device(&rank->totals);
+        separate_waiting(rank);
+        if (rank->steps.count && rank->process->rank >= 0)
+            report->steps = &rank->steps;
     }
-    return true;
+    return find_straggler(report) && warn_of_missing_ranks(report);
 }

@@ -15,7 +15,7 @@ bool hl_was_killed(const hl_profile *profile)
 {
     return profile->state == HL_STATE_SIGNALED ||
            (profile->state == HL_STATE_UNKNOWN && !profile->was_stopped &&
-            profile->scope != HL_SCOPE_TRACE);
+            profile->scope != HL_SCOPE_TRACE && profile->processes.count);
 }
 
 void hl_describe_exception(hl_buffer *out, const hl_exception *exception)
@@ -81,14 +81,6 @@ static int compare_processes(const void *left, const void *right)
     return order ? order : HL_COMPARE(a->pid, b->pid);
 }
 
-/* The lowest rank speaks for the run. Without ranks, the process with the most steps does. */
-static bool has_better_steps(const hl_process *process, const hl_process *other)
-{
-    if (process->rank != other->rank)
-        return (uint32_t)process->rank < (uint32_t)other->rank;
-    return process->steps.count > other->steps.count;
-}
-
 static bool summarize_processes(hl_report *report)
 {
     const hl_profile *profile = report->profile;
@@ -109,7 +101,8 @@ static bool summarize_processes(hl_report *report)
         report->ops_are_off |= process->sources[HL_SOURCE_PYTORCH].state == HL_SOURCE_SWITCHED_OFF;
         if (process->covered_ns > (report->busiest ? report->busiest->covered_ns : 0))
             report->busiest = process;
-        if (process->steps.count && (!stepper || has_better_steps(process, stepper)))
+        /* Where there are ranks, the lowest takes over from this one. */
+        if (process->steps.count > (stepper ? stepper->steps.count : 0))
             stepper = process;
     }
     report->explained_ns =
@@ -128,7 +121,7 @@ hotlap_status hl_report_build(hl_report *report, const hl_profile *profile, hl_s
     };
     if (hl_tabulate_devices(report) && hl_tabulate_ops(report, sort) && hl_tabulate_calls(report) &&
         tabulate_counters(report) && summarize_processes(report) && hl_tabulate_ranks(report) &&
-        hl_explain_gaps(report))
+        hl_tabulate_layers(report) && hl_explain_gaps(report))
         return HOTLAP_OK;
     hl_report_free(report);
     return HL_FAIL_MEMORY();
@@ -142,7 +135,15 @@ void hl_report_free(hl_report *report)
     HL_VECTOR_FREE(report->kernels);
     hl_strings_free(&report->demangled_names);
     HL_VECTOR_FREE(report->allocator_peaks);
+    HL_EACH (rank, report->ranks)
+        hl_steps_free(&rank->steps);
     HL_VECTOR_FREE(report->ranks);
+    HL_VECTOR_FREE(report->layers);
+    HL_EACH (finding, report->findings) {
+        hl_buffer_free(&finding->message);
+        HL_VECTOR_FREE(finding->evidence);
+    }
+    HL_VECTOR_FREE(report->findings);
     HL_VECTOR_FREE(report->processes);
     HL_VECTOR_FREE(report->lost);
     HL_EACH (gap, report->unavailable)

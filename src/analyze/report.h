@@ -25,10 +25,43 @@ typedef struct hl_op {
     uint64_t device_total_ns, self_device_ns;
 } hl_op;
 
+/* All the attempts at one rank, or a trace that names none. */
 typedef struct hl_rank {
-    const hl_process *process;
+    const hl_process *process; /* the latest */
+    uint64_t restart_count;
+    hl_steps steps;
+    uint64_t work_ns, wait_ns; /* in a steady step, else in all the device's time; or both zero */
+
+    bool has_device;
+    hl_device_totals totals;
     hl_device_summary device;
+    int64_t peak_allocated_bytes; /* or HL_UNKNOWN_BYTES */
 } hl_rank;
+
+/* In a list, each comes after its parent and that parent's earlier children. */
+typedef struct hl_layer_row {
+    const hl_layer *layer;
+    const char *name, *model; /* a whole model's name is empty, as in named_modules() */
+    uint32_t depth;
+    size_t parent;                                          /* an index, when depth is not 0 */
+    uint64_t self_ns[HL_PASSES], self_device_ns[HL_PASSES]; /* less its children's */
+} hl_layer_row;
+
+/* A text, a percentage or a whole number. */
+typedef struct hl_evidence {
+    const char *key, *text;
+    bool is_percent;
+    double percent;
+    uint64_t number;
+} hl_evidence;
+
+typedef struct hl_finding {
+    const char *id, *advice;
+    hl_buffer message;
+    uint64_t at_stake_ns;
+    HL_VECTOR(hl_evidence) evidence;
+    bool has_failed; /* for want of memory */
+} hl_finding;
 
 /* One call path. In a list, each comes after its parent and before that parent's smaller children.
  */
@@ -74,7 +107,13 @@ typedef struct hl_report {
     HL_VECTOR(hl_memory_peak) allocator_peaks; /* by device, the host first */
     int64_t peak_driver_bytes;                 /* or HL_UNKNOWN_BYTES */
     hl_strings demangled_names;                /* that kernels point to */
+
     HL_VECTOR(hl_rank) ranks;
+    const hl_rank *least_waiting_rank, *typical_rank; /* NULL without two to compare */
+    bool has_straggler;                               /* which is the first of those */
+    HL_VECTOR(hl_layer_row) layers;
+    const char *why_no_backward;    /* the layers lack those times; or NULL */
+    HL_VECTOR(hl_finding) findings; /* largest loss first */
 
     HL_VECTOR(const hl_process *) processes; /* oldest first on each host */
     uint64_t process_count;                  /* folded ones too */
@@ -107,6 +146,8 @@ bool hl_tabulate_ops(hl_report *report, hl_sort_key sort);
 bool hl_tabulate_calls(hl_report *report);
 bool hl_tabulate_devices(hl_report *report);
 bool hl_tabulate_ranks(hl_report *report);
+bool hl_tabulate_layers(hl_report *report);
+bool hl_explain_steps(hl_report *report);
 bool hl_warn_of_traces(hl_report *report);
 bool hl_list_losses(hl_report *report);
 bool hl_explain_devices(hl_report *report);
@@ -114,6 +155,9 @@ bool hl_explain_gaps(hl_report *report);
 
 /* `reason` must last as long as the report. The format makes the path. */
 bool hl_add_gap(hl_report *report, const char *reason, const char *format, ...) HL_PRINTF(3, 4);
+
+/* For a key that many rows of one list lack. */
+bool hl_add_gap_once(hl_report *report, const char *reason, const char *list, const char *key);
 
 /* Writes "process 12" or "process 12 and 3 more", and gives the first. NULL if none matches. */
 const hl_process *hl_name_processes(const hl_report *report, bool (*matches)(const hl_process *),

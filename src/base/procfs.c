@@ -75,3 +75,11 @@ uint64_t hl_random_id(void)
         id = hl_hash_number(hl_unix_ns() ^ (uint64_t)getpid() << 40);
     return id ? id : 1;
 }
+
+uint64_t hl_resident_bytes(void)
+{
+    char text[128];
+    const char *resident =
+        hl_read_text("/proc/self/statm", text, sizeof text) > 0 ? strchr(text, ' ') : NULL;
+    return resident ? strtoull(resident, NULL, 10) * (uint64_t)sysconf(_SC_PAGESIZE) : 0;
+}

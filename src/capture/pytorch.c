@@ -1,57 +1,12 @@
 #include "capture/pytorch.h"
 
-#include "capture/pytorch_abi.h"
-#include "record/span.h"
-#include "tally/pytorch_names.h"
+#include "capture/pytorch_spans.h"
+#include "record/session.h"
 
 #include <errno.h>
 #include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
-
-/* ---- Recording ---- */
-
-/* Ends are matched by the record's address, since record_function spans need not nest. */
-HL_INLINE uint64_t key_of(const torch_record *record)
-{
-    if (!record)
-        __builtin_unreachable();
-    return (uintptr_t)record;
-}
-
-static __attribute__((noinline)) void begin_new_operator(const char *name, size_t length,
-                                                         uint64_t key)
-{
-    if (!hl_pytorch_hides(name, length))
-        hl_begin_slowly(name, length, HL_KIND_OP, key);
-}
-
-HL_INLINE void begin_operator(const torch_record *record)
-{
-    const char *name = hl_torch.name(record);
-    size_t length = strlen(name);
-    if (HL_UNLIKELY(!hl_begin_quickly(hl_name_of(name, length, HL_KIND_OP).hash, key_of(record),
-                                      HL_CACHE_COLD)))
-        begin_new_operator(name, length, key_of(record));
-}
-
-static void begin_annotation(const torch_record *record)
-{
-    const char *name = hl_torch.name(record);
-    size_t length = strlen(name);
-    hl_pytorch_unnumber(&name, &length);
-    if (hl_begin(name, length, HL_KIND_ZONE, key_of(record)) && hl_torch.is_async(record))
-        hl_suspend(key_of(record));
-}
-
-TORCH_START_CALLBACK(on_operator_start, begin_operator)
-TORCH_START_CALLBACK(on_annotation_start, begin_annotation)
-
-static void on_end(const torch_record *record, void *context)
-{
-    (void)context;
-    hl_end(key_of(record), HL_CACHE_COLD);
-}
 
 /* ---- The check ---- */
 
@@ -132,6 +87,7 @@ static torch_hook recording_hook;
 static void set_state(hl_source_state new_state, const char *reason)
 {
     state = new_state;
+    hl_torch_is_trusted = state == HL_SOURCE_ATTACHED;
     hl_note_source(HL_SOURCE_PYTORCH, state, reason);
 }
 
@@ -161,7 +117,7 @@ int hotlap_pytorch_begin_check(void)
     check.thread = pthread_self();
     check.stage = AWAITING_ANNOTATION;
     check.hook =
-        hl_add_torch_hook((torch_start_callback *)on_checked_operator_start,
+        hl_add_torch_hook((torch_start_callback *)on_checked_operator_start, on_checked_end,
                           (torch_start_callback *)on_checked_annotation_start, on_checked_end);
     return 1;
 }
@@ -185,8 +141,7 @@ void hotlap_pytorch_update(void)
     if (state != HL_SOURCE_ATTACHED || !hotlap_is_recording())
         hl_remove_torch_hook(&recording_hook);
     else if (!recording_hook.is_on)
-        recording_hook = hl_add_torch_hook((torch_start_callback *)on_operator_start,
-                                           (torch_start_callback *)on_annotation_start, on_end);
+        recording_hook = hl_record_torch_spans();
 }
 
 int hotlap_pytorch_is_recording(void)

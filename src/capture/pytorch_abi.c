@@ -5,6 +5,7 @@
 #define LIBRARY "libtorch_cpu.so"
 
 torch_functions hl_torch;
+bool hl_torch_is_trusted;
 
 static const hl_symbol symbols[] = {
     {"_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE",
@@ -12,6 +13,7 @@ static const hl_symbol symbols[] = {
     {"_ZN2at14removeCallbackEm", offsetof(torch_functions, remove_callback), false},
     {"_ZNK2at14RecordFunction4nameEv", offsetof(torch_functions, name), false},
     {"_ZNK2at14RecordFunction7isAsyncEv", offsetof(torch_functions, is_async), false},
+    {"_ZN2at15sequence_number4peekEv", offsetof(torch_functions, next_sequence), true},
 };
 
 hotlap_status hl_find_torch(void)
@@ -22,11 +24,14 @@ hotlap_status hl_find_torch(void)
     return hl_find_symbols(library, LIBRARY, symbols, HL_COUNT(symbols), &hl_torch);
 }
 
-torch_hook hl_add_torch_hook(torch_start_callback *start_operator,
-                             torch_start_callback *start_annotation, torch_end_callback *end)
+torch_hook hl_add_torch_hook(torch_start_callback *start_operator, torch_end_callback *end_operator,
+                             torch_start_callback *start_annotation,
+                             torch_end_callback *end_annotation)
 {
-    torch_callback operators = {.start = start_operator, .end = end, .sampling_probability = 1};
-    torch_callback annotations = {.start = start_annotation, .end = end, .sampling_probability = 1};
+    torch_callback operators = {
+        .start = start_operator, .end = end_operator, .sampling_probability = 1};
+    torch_callback annotations = {
+        .start = start_annotation, .end = end_annotation, .sampling_probability = 1};
     /* The other scopes are for mobile builds and the static runtime. Each one that is on costs
      * time at every backward node, even if it never fires. */
     operators.scopes[TORCH_SCOPE_OPERATOR] = true;
@@ -43,4 +48,11 @@ void hl_remove_torch_hook(torch_hook *hook)
     hl_torch.remove_callback(hook->operators);
     hl_torch.remove_callback(hook->annotations);
     hook->is_on = false;
+}
+
+uint64_t hl_watch_torch_scope(unsigned scope, torch_start_callback *start)
+{
+    torch_callback callback = {.start = start, .sampling_probability = 1};
+    callback.scopes[scope] = true;
+    return hl_torch.add_callback(callback);
 }

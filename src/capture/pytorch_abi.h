@@ -32,9 +32,11 @@ typedef struct torch_functions {
     void (*remove_callback)(uint64_t handle);
     const char *(*name)(const torch_record *record);
     bool (*is_async)(const torch_record *record);
+    uint64_t (*next_sequence)(void); /* NULL if PyTorch lacks it */
 } torch_functions;
 
 extern __attribute__((visibility("hidden"))) torch_functions hl_torch;
+extern __attribute__((visibility("hidden"))) bool hl_torch_is_trusted; /* it passed the check */
 
 /* Fills hl_torch from the PyTorch that the process has loaded. */
 hotlap_status hl_find_torch(void);
@@ -68,8 +70,12 @@ typedef struct torch_hook {
     bool is_on;
 } torch_hook;
 
-torch_hook hl_add_torch_hook(torch_start_callback *start_operator,
-                             torch_start_callback *start_annotation, torch_end_callback *end);
+torch_hook hl_add_torch_hook(torch_start_callback *start_operator, torch_end_callback *end_operator,
+                             torch_start_callback *start_annotation,
+                             torch_end_callback *end_annotation);
 void hl_remove_torch_hook(torch_hook *hook);
+
+/* A callback for the starts in one scope. Gives its handle. */
+uint64_t hl_watch_torch_scope(unsigned scope, torch_start_callback *start);
 
 #endif

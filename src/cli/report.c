@@ -18,6 +18,7 @@ typedef struct report_settings {
     hl_style style;
     const char *format, *output;
     uint64_t duration_ns;
+    bool is_steady;
 } report_settings;
 
 static const hl_option options[] = {
@@ -28,6 +29,8 @@ static const hl_option options[] = {
     {"sort", 0, "KEY", hl_parse_sort, offsetof(report_settings, style.sort),
      "order the table, by cpu_time_total for one"},
     {"top", 0, "N", hl_parse_top, offsetof(report_settings, style.top), "show N rows; 0 for all"},
+    {"steady", 0, NULL, hl_parse_switch, offsetof(report_settings, is_steady),
+     "leave out start-up and warm-up"},
     {"duration", 0, "SECONDS", hl_parse_duration, offsetof(report_settings, duration_ns),
      "cover only the next seconds of a running job"},
     {0},
@@ -37,7 +40,7 @@ static const hl_option options[] = {
 static hotlap_status check_replaceable(const char *path)
 {
     struct stat info;
-    char start[64];
+    char start[4096];
     if (stat(path, &info) != 0 || !S_ISREG(info.st_mode) || !info.st_size ||
         (hl_read_text(path, start, sizeof start) > 0 && hl_looks_like_report(start)))
         return HOTLAP_OK;
@@ -78,6 +81,11 @@ static hotlap_status load(hl_profile *profile, const report_settings *settings, 
     size_t count = 0;
     while (paths[count])
         count++;
+    if (settings->is_steady && settings->duration_ns)
+        return HL_FAIL(HOTLAP_ERR_ARGUMENT,
+                       "--steady and --duration each choose a part of the run. Give one of them");
+    if (settings->is_steady)
+        return hl_load_steady(profile, paths, count);
     return settings->duration_ns ? hl_load_interval(profile, paths, count, settings->duration_ns)
                                  : hl_load_showing_progress(profile, paths, count, false);
 }

@@ -4,6 +4,7 @@
 #include "render/escape.h"
 #include "render/render.h"
 #include "supervise/environment.h"
+#include "supervise/join.h"
 #include "supervise/keeper.h"
 
 #include <poll.h>
@@ -18,7 +19,7 @@
 typedef struct run_settings {
     hl_keeper_options recording;
     hl_style style;
-    bool is_quiet, has_no_ops, has_no_kernels;
+    bool is_quiet, has_no_ops, has_no_kernels, has_layers;
 } run_settings;
 
 typedef struct run_state {
@@ -55,10 +56,14 @@ static hotlap_status parse_interval(const char *text, void *place)
 static const hl_option options[] = {
     {"output", 'o', "DIR", hl_parse_text, offsetof(run_settings, recording.directory),
      "record here instead of under hotlap-runs/"},
+    {"join", 0, NULL, hl_parse_switch, offsetof(run_settings, recording.joins),
+     "share DIR with the launchers of other ranks or hosts"},
     {"quiet", 'q', NULL, hl_parse_switch, offsetof(run_settings, is_quiet), "print no report"},
     {"sort", 0, "KEY", hl_parse_sort, offsetof(run_settings, style.sort),
      "order the table, by cpu_time_total for one"},
     {"top", 0, "N", hl_parse_top, offsetof(run_settings, style.top), "show N rows; 0 for all"},
+    {"layers", 0, NULL, hl_parse_switch, offsetof(run_settings, has_layers),
+     "time each nn.Module, forward and backward"},
     {"no-ops", 0, NULL, hl_parse_switch, offsetof(run_settings, has_no_ops),
      "leave PyTorch unhooked"},
     {"no-kernels", 0, NULL, hl_parse_switch, offsetof(run_settings, has_no_kernels),
@@ -95,7 +100,9 @@ static void finish_recording(run_state *run)
 {
     if (hl_keeper_close(&run->keeper, &run->end) != HOTLAP_OK)
         hl_say("could not finish the recording: %s", hl_error());
-    if (!run->settings.is_quiet)
+    if (!run->settings.is_quiet &&
+        (!run->settings.recording.joins ||
+         hl_is_last_to_finish(run->keeper.claim.path.text, run->keeper.run_id)))
         print_report(run);
 }
 
@@ -161,9 +168,14 @@ static int run_command(char **argv)
         hl_say("run needs a command to profile, as in `hotlap run python train.py`");
         return HL_EXIT_OWN_FAILURE;
     }
+    if (run.settings.recording.joins && !run.settings.recording.directory) {
+        hl_say("--join needs the directory that all launchers share, as in `--join -o DIR`");
+        return HL_EXIT_OWN_FAILURE;
+    }
     run.settings.recording.command = command;
     run.settings.recording.ring_options = (run.settings.has_no_ops ? HL_RING_NO_OPS : 0) |
-                                          (run.settings.has_no_kernels ? HL_RING_NO_KERNELS : 0);
+                                          (run.settings.has_no_kernels ? HL_RING_NO_KERNELS : 0) |
+                                          (run.settings.has_layers ? HL_RING_LAYERS : 0);
 
     /* Before the directory is touched, so that a typing error moves no recording aside. */
     int refusal = hl_check_command(command[0]);

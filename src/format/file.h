@@ -28,7 +28,8 @@ typedef enum hl_file_kind {
     HL_FILE_PROCESS = 2,
     HL_FILE_BASELINE = 3,
     HL_FILE_FOLDED = 4,
-    HL_FILE_TIMELINE = 5
+    HL_FILE_TIMELINE = 5,
+    HL_FILE_STEADY = 6
 } hl_file_kind;
 
 typedef struct hl_file_header {
@@ -63,7 +64,11 @@ typedef enum hl_block_type {
     HL_BLOCK_KERNEL = 17,
     HL_BLOCK_PEAKS = 18,
     HL_BLOCK_HISTORY = 19,
-    HL_BLOCK_METER = 20
+    HL_BLOCK_METER = 20,
+    HL_BLOCK_STEPS = 21,
+    HL_BLOCK_CUT_STEP = 22,
+    HL_BLOCK_MODULE = 23,
+    HL_BLOCK_LAYER = 24
 } hl_block_type;
 
 typedef struct hl_block {

@@ -8,6 +8,15 @@
 #define HL_PROCESS_FINISHED 1u /* it called exit(), or its recording was stopped */
 #define HL_PROCESS_IS_BLOCK 2u /* from hotlap_start() to hotlap_stop(), not a whole process */
 
+/* A later one overrules an earlier. */
+typedef enum hl_rank_source {
+    HL_RANK_FROM_NOWHERE = 0,
+    HL_RANK_FROM_SLURM = 1, /* this and the next two are variables, which helpers inherit */
+    HL_RANK_FROM_MPI = 2,
+    HL_RANK_FROM_TORCHRUN = 3,
+    HL_RANK_FROM_PYTORCH = 4 /* torch.distributed itself */
+} hl_rank_source;
+
 typedef struct hl_process_block {
     hl_block block;
     uint32_t pid;
@@ -23,9 +32,8 @@ typedef struct hl_process_block {
     uint64_t alive_at_ticks; /* the latest moment at which the writer is known to have run */
     uint64_t peak_rss_bytes; /* at that moment; only in a copy or once finished */
 
-    /* Only in a baseline: the step that was under way, and how much of it came afterwards. */
-    uint64_t open_step_ticks;
-    uint64_t open_step_later_ticks;
+    uint32_t rank_source;
+    uint32_t world_size; /* zero if unknown */
 
     char failure[HL_MESSAGE_BYTES]; /* the first thing that went wrong, or empty */
 } hl_process_block;
@@ -79,7 +87,7 @@ typedef struct hl_lane_block {
     hl_frame frames[];
 } hl_lane_block;
 
-_Static_assert(sizeof(hl_process_block) == 104 + HL_MESSAGE_BYTES, "on-disk layout");
+_Static_assert(sizeof(hl_process_block) == 96 + HL_MESSAGE_BYTES, "on-disk layout");
 _Static_assert(sizeof(hl_frame) == 32 && sizeof(hl_lane_block) == 64, "on-disk layout");
 
 #endif

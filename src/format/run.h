@@ -25,6 +25,7 @@ typedef struct hl_run_block {
     uint64_t unlisted_count; /* exited processes that have neither a sighting nor a file */
     uint64_t unlisted_peak_rss_bytes;
     uint64_t unlisted_unhooked_count; /* of those, how many ran PyTorch without the recorder */
+    uint64_t oom_kill_count; /* processes of the job's cgroup that the kernel killed for memory */
 } hl_run_block;
 
 #define HL_SIGHTING_GONE 1u
@@ -53,6 +54,6 @@ typedef struct hl_fold_block {
     uint64_t replaced_ids[]; /* files that this one includes; ignore them if they are still there */
 } hl_fold_block;
 
-_Static_assert(sizeof(hl_run_block) == 72 && sizeof(hl_sighting_block) == 40, "on-disk layout");
+_Static_assert(sizeof(hl_run_block) == 80 && sizeof(hl_sighting_block) == 40, "on-disk layout");
 
 #endif

@@ -1,4 +1,4 @@
-/* The blocks of a tally: names, a call tree, histograms, counters and steps.
+/* The blocks of a tally: names, a call tree, histograms and counters.
  * Blocks refer to each other by offset and never move. Times are in the file's ticks. */
 #ifndef HL_FORMAT_TOTALS_H
 #define HL_FORMAT_TOTALS_H
@@ -76,17 +76,12 @@ typedef struct hl_counter_block {
 /* One to a tally. */
 typedef struct hl_summary_block {
     hl_block block;
-    hl_offset step_row; /* every step but the first, which holds start-up */
-    uint32_t reserved;
-    uint64_t step_count;
-    uint64_t step_ticks;
-    uint64_t step_max_ticks; /* among those in step_row */
-    uint64_t lost[32];       /* by hl_loss */
+    uint64_t lost[32]; /* by hl_loss */
 } hl_summary_block;
 
 _Static_assert(sizeof(hl_node_block) == HL_BLOCK_ALIGN, "ending a span touches one line of a node");
 _Static_assert(sizeof(hl_row_block) == 160, "on-disk layout");
 _Static_assert(sizeof(hl_counter_block) == 72, "on-disk layout");
-_Static_assert(sizeof(hl_summary_block) == 296, "on-disk layout");
+_Static_assert(sizeof(hl_summary_block) == 264, "on-disk layout");
 
 #endif

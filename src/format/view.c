@@ -2,8 +2,10 @@
 
 #include "format/device.h"
 #include "format/history.h"
+#include "format/layers.h"
 #include "format/process.h"
 #include "format/run.h"
+#include "format/steps.h"
 #include "format/timeline.h"
 #include "format/totals.h"
 
@@ -37,13 +39,17 @@ static const size_t least_size[] = {
     [HL_BLOCK_PEAKS] = sizeof(hl_peaks_block),
     [HL_BLOCK_HISTORY] = sizeof(hl_history_block),
     [HL_BLOCK_METER] = sizeof(hl_block), /* its reader checks the rest */
+    [HL_BLOCK_STEPS] = sizeof(hl_steps_block),
+    [HL_BLOCK_CUT_STEP] = sizeof(hl_cut_step_block),
+    [HL_BLOCK_MODULE] = sizeof(hl_module_block),
+    [HL_BLOCK_LAYER] = sizeof(hl_layer_block),
 };
 
 /* The block without which a file of each kind means nothing. */
 static const hl_block_type main_block[] = {
     [HL_FILE_RUN] = HL_BLOCK_RUN,          [HL_FILE_PROCESS] = HL_BLOCK_PROCESS,
     [HL_FILE_BASELINE] = HL_BLOCK_PROCESS, [HL_FILE_FOLDED] = HL_BLOCK_FOLD,
-    [HL_FILE_TIMELINE] = HL_BLOCK_RING,
+    [HL_FILE_TIMELINE] = HL_BLOCK_RING,    [HL_FILE_STEADY] = HL_BLOCK_PROCESS,
 };
 
 static hotlap_status fail_damaged(const char *name, const char *what_is_wrong)
@@ -114,6 +120,25 @@ static bool history_is_sound(const hl_history_block *history)
     return history->name[sizeof history->name - 1] == '\0';
 }
 
+static bool steps_are_sound(const hl_view *view, const hl_steps_block *steps)
+{
+    return steps->source < HL_STEP_SOURCES && steps->warmup_count <= HL_EARLY_STEPS &&
+           steps->bucket_shift < 64 && hl_view_at(view, steps->row, HL_BLOCK_ROW);
+}
+
+static bool module_is_sound(const hl_view *view, const hl_module_block *module)
+{
+    return text_fits(&module->block, module->text, module->name_length) &&
+           text_fits(&module->block, hl_module_type(module), module->type_length) &&
+           (!module->parent || hl_view_at(view, module->parent, HL_BLOCK_MODULE));
+}
+
+static bool layer_is_sound(const hl_view *view, const hl_layer_block *layer)
+{
+    return hl_view_at(view, layer->module, HL_BLOCK_MODULE) &&
+           (!layer->caller || hl_view_at(view, layer->caller, HL_BLOCK_LAYER));
+}
+
 /* Only earlier blocks have a type yet, so a reference that passes cannot make a loop. */
 static bool block_is_sound(const hl_view *view, const hl_block *block)
 {
@@ -146,6 +171,12 @@ static bool block_is_sound(const hl_view *view, const hl_block *block)
         return kernel_is_sound(view, AS(kernel));
     case HL_BLOCK_HISTORY:
         return history_is_sound(AS(history));
+    case HL_BLOCK_STEPS:
+        return steps_are_sound(view, AS(steps));
+    case HL_BLOCK_MODULE:
+        return module_is_sound(view, AS(module));
+    case HL_BLOCK_LAYER:
+        return layer_is_sound(view, AS(layer));
     default:
         return true;
     }
@@ -244,6 +275,18 @@ hotlap_status hl_view_read(hl_view *view, const char *path)
     view->is_live = is_live;
     errno = error;
     return status;
+}
+
+bool hl_view_borrow(hl_view *view, char *bytes, size_t size)
+{
+    *view = (hl_view){.image.size = size, .types = calloc(size / HL_BLOCK_ALIGN, 1)};
+    view->image.bytes = bytes;
+    for (size_t at = sizeof(hl_file_header); view->types && at < size;) {
+        const hl_block *block = (const hl_block *)(bytes + at);
+        view->types[at / HL_BLOCK_ALIGN] = (uint8_t)block->type;
+        at += block->size;
+    }
+    return view->types != NULL;
 }
 
 void hl_view_free(hl_view *view)

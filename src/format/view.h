@@ -17,6 +17,10 @@ hotlap_status hl_view_open(hl_view *view, hl_buffer *image, const char *name);
 /* Reads a file that may be growing. On HOTLAP_ERR_IO, errno says why. */
 hotlap_status hl_view_read(hl_view *view, const char *path);
 
+/* For an image that this process made, which needs no checks. Free `types` alone afterwards.
+ * False when out of memory. */
+bool hl_view_borrow(hl_view *view, char *bytes, size_t size);
+
 void hl_view_free(hl_view *view);
 
 hotlap_status hl_fail_truncated(const char *name, uint64_t size, uint64_t expected_size);

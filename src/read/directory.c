@@ -122,6 +122,16 @@ hotlap_status hl_visit_recording(const char *directory, hl_visit_function *visit
     return status;
 }
 
+hotlap_status hl_visit_steady_files(const char *directory, hl_visit_function *visit, void *context)
+{
+    recording_walk walk = {.directory = directory};
+    hotlap_status status = list_recording(directory, &walk.names);
+    if (status == HOTLAP_OK)
+        status = visit_kind(&walk, HL_FILE_STEADY, visit, context);
+    hl_strings_free(&walk.names);
+    return status;
+}
+
 bool hl_recording_is_live(const char *directory)
 {
     hl_strings names = {0};

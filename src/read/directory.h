@@ -13,6 +13,9 @@ typedef hotlap_status hl_visit_function(void *context, hl_view *view, const char
 hotlap_status hl_visit_recording(const char *directory, hl_visit_function *visit, void *context,
                                  bool *has_changed);
 
+/* The files that the walk above leaves out. */
+hotlap_status hl_visit_steady_files(const char *directory, hl_visit_function *visit, void *context);
+
 bool hl_recording_is_live(const char *directory);
 
 /* For a directory that is no recording: fails, and names one, if it holds some. */

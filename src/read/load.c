@@ -15,6 +15,7 @@ static hotlap_status read_once(hl_reading *reading, const char *const *paths, si
 {
     hl_profile *profile = reading->profile;
     HL_TRY(hl_profile_new(profile));
+    profile->wants_steady = reading->wants_steady;
     HL_TRY(hl_find_inputs(profile, paths, count));
     bool has_recording = false;
     HL_EACH (input, profile->inputs) {
@@ -35,12 +36,14 @@ static hotlap_status read_once(hl_reading *reading, const char *const *paths, si
     return hl_reading_finish(reading);
 }
 
-static hotlap_status read_steadily(hl_profile *profile, const char *const *paths, size_t count,
-                                   const hl_load_options *options, hl_earlier *since,
-                                   hl_earlier *keep)
+/* `wanted` has the first fields of the reading. */
+static hotlap_status read_until_whole(const hl_reading *wanted, const char *const *paths,
+                                      size_t count, const hl_load_options *options)
 {
+    hl_profile *profile = wanted->profile;
+    hl_earlier *keep = wanted->keep;
     for (int attempt = 1;; attempt++) {
-        hl_reading reading = {.profile = profile, .since = since, .keep = keep};
+        hl_reading reading = *wanted;
         bool has_changed = false;
         hotlap_status status = read_once(&reading, paths, count, options, &has_changed);
         hl_reading_free(&reading);
@@ -66,7 +69,13 @@ hotlap_status hl_load(hl_profile *profile, const char *const *paths, size_t coun
 hotlap_status hl_load_with(hl_profile *profile, const char *const *paths, size_t count,
                            const hl_load_options *options)
 {
-    return read_steadily(profile, paths, count, options, NULL, NULL);
+    return read_until_whole(&(hl_reading){.profile = profile}, paths, count, options);
+}
+
+hotlap_status hl_load_steady(hl_profile *profile, const char *const *paths, size_t count)
+{
+    return read_until_whole(&(hl_reading){.profile = profile, .wants_steady = true}, paths, count,
+                            &no_options);
 }
 
 static void wait_while_live(const char *const *paths, size_t count, uint64_t duration_ns)
@@ -92,7 +101,8 @@ static hotlap_status read_interval(hl_profile *profile, const char *const *paths
                        paths[0]);
     for (;; duration_ns = POLL_NS) {
         wait_while_live(paths, count, duration_ns);
-        HL_TRY(read_steadily(profile, paths, count, &no_options, since, NULL));
+        HL_TRY(read_until_whole(&(hl_reading){.profile = profile, .since = since}, paths, count,
+                                &no_options));
         /* Copies of live files are made only now and then, and there must be a new one. */
         if (profile->state != HL_STATE_RUNNING || profile->wall_ns > before->wall_ns)
             break;
@@ -111,7 +121,8 @@ hotlap_status hl_load_interval(hl_profile *profile, const char *const *paths, si
     *profile = (hl_profile){0};
     hl_profile before;
     hl_earlier since = {0};
-    HL_TRY(read_steadily(&before, paths, count, &no_options, NULL, &since));
+    HL_TRY(read_until_whole(&(hl_reading){.profile = &before, .keep = &since}, paths, count,
+                            &no_options));
     hotlap_status status = read_interval(profile, paths, count, duration_ns, &before, &since);
     hl_earlier_free(&since);
     hl_profile_free(&before);

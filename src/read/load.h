@@ -19,6 +19,9 @@ hotlap_status hl_load(hl_profile *profile, const char *const *paths, size_t coun
 hotlap_status hl_load_with(hl_profile *profile, const char *const *paths, size_t count,
                            const hl_load_options *options);
 
+/* The same from the end of warm-up on, where that is known. */
+hotlap_status hl_load_steady(hl_profile *profile, const char *const *paths, size_t count);
+
 /* Waits, and gives what running jobs did in the meantime. Returns early if they all end. */
 hotlap_status hl_load_interval(hl_profile *profile, const char *const *paths, size_t count,
                                uint64_t duration_ns);

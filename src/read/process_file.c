@@ -29,7 +29,7 @@ uint64_t hl_last_alive_unix_ns(const hl_view *view)
 {
     const hl_process_block *process = hl_process_in(view);
     uint64_t ticks = process->alive_at_ticks;
-    if (process->flags & HL_PROCESS_FINISHED || hl_view_header(view)->kind == HL_FILE_BASELINE)
+    if (process->flags & HL_PROCESS_FINISHED || hl_view_header(view)->kind != HL_FILE_PROCESS)
         return hl_ticks_to_unix_ns(process, ticks);
 
     EACH_LANE (lane, view)
@@ -123,50 +123,39 @@ static bool add_open_spans(hl_process *process, const hl_view *view)
     return added;
 }
 
-/* ---- Steps ---- */
+/* ---- Steps and devices ---- */
 
-static void add_step_times(hl_histogram *histogram, const hl_view *view, hl_sign sign)
+/* A process has a file for each program that it was, through exec. */
+static bool read_steps(hl_process *process, const hl_view *view, const hl_view *earlier)
 {
-    const hl_summary_block *summary = hl_view_next(view, NULL, HL_BLOCK_SUMMARY);
-    const hl_row_block *row = hl_view_at(view, summary->step_row, HL_BLOCK_ROW);
-    if (row)
-        hl_histogram_add_view(histogram, view, row, sign);
+    const hl_process_block *block = hl_process_in(view);
+    hl_steps steps;
+    bool is_whole = hl_steps_read(&steps, view, earlier, block->rate) &&
+                    hl_steps_append(&process->steps, &steps);
+    if (steps.count && !process->first_step_unix_ns)
+        process->first_step_unix_ns = hl_ticks_to_unix_ns(block, steps.first_end_ticks);
+    hl_steps_free(&steps);
+    return is_whole;
 }
 
-static hl_steps read_steps(const hl_view *view, const hl_view *earlier)
+static void add_device_totals(hl_process *process, const hl_view *view, hl_sign sign)
 {
-    const hl_summary_block *summary = hl_view_next(view, NULL, HL_BLOCK_SUMMARY);
-    uint64_t count = summary->step_count, ticks = summary->step_ticks;
-    if (!count)
-        return (hl_steps){0};
-
-    hl_histogram histogram = {{0}};
-    add_step_times(&histogram, view, HL_ADD);
-    bool has_first_step = true;
-    if (earlier) {
-        const hl_summary_block *before = hl_view_next(earlier, NULL, HL_BLOCK_SUMMARY);
-        const hl_process_block *start = hl_process_in(earlier);
-        add_step_times(&histogram, earlier, HL_SUBTRACT);
-        count = hl_excess(count, before->step_count);
-        ticks = hl_excess(ticks, before->step_ticks);
-
-        /* A block's first step runs from the block's start, and is its warm-up. */
-        ticks = hl_excess(ticks, start->open_step_ticks - start->open_step_later_ticks);
-        int64_t *counted = &histogram.counts[hl_bucket_of(start->open_step_ticks)];
-        if (start->open_step_ticks && before->step_count && *counted > 0)
-            --*counted;
-        has_first_step = start->open_step_ticks || !before->step_count;
+    for (const hl_device_block *block = NULL;
+         (block = hl_view_next(view, block, HL_BLOCK_DEVICE));) {
+        process->has_device = true;
+        hl_device_totals_add(&process->device, &block->totals, (uint64_t)sign);
     }
+}
 
-    hl_rate rate = hl_process_in(view)->rate;
-    hl_spread steady = hl_histogram_spread(&histogram, summary->step_max_ticks);
-    return (hl_steps){
-        .count = count,
-        .warmup_count = count && has_first_step,
-        .total_ns = hl_ticks_to_ns(ticks, rate),
-        .steady = {steady.samples, hl_ticks_to_ns(steady.p50, rate),
-                   hl_ticks_to_ns(steady.p99, rate), hl_ticks_to_ns(steady.max, rate)},
-    };
+static void read_devices(hl_process *process, const hl_view *view, const hl_view *earlier)
+{
+    add_device_totals(process, view, HL_ADD);
+    if (earlier)
+        add_device_totals(process, earlier, HL_SUBTRACT);
+    int64_t peak = HL_UNKNOWN_BYTES;
+    for (const hl_peaks_block *block = NULL; (block = hl_view_next(view, block, HL_BLOCK_PEAKS));)
+        peak = HL_MAX(peak, block->peak_allocated_bytes);
+    process->peak_allocated_bytes = HL_MAX(process->peak_allocated_bytes, peak);
 }
 
 /* ---- Texts ---- */
@@ -231,20 +220,20 @@ hotlap_status hl_describe_process(hl_process *process, const hl_moment *now,
     process->has_file = true;
     process->is_live |= view->is_live;
     process->parent_pid = block->parent_pid;
-    process->rank = HL_MAX(process->rank, block->rank);
+    if (block->rank >= 0 && block->rank_source >= process->rank_source) {
+        process->rank = block->rank;
+        process->rank_source = (hl_rank_source)block->rank_source;
+        process->world_size = block->world_size;
+    }
+    if (!process->start_unix_ns || block->start_unix_ns < process->start_unix_ns)
+        process->start_unix_ns = block->start_unix_ns;
+    process->end_unix_ns = HL_MAX(process->end_unix_ns, now->unix_ns);
     process->peak_rss_bytes = HL_MAX(process->peak_rss_bytes, block->peak_rss_bytes);
     process->peak_is_exact |= block->peak_rss_bytes && block->flags & HL_PROCESS_FINISHED;
     process->covered_ns += busiest_lane_ns(now, earlier);
 
-    hl_steps steps = read_steps(view, earlier_view);
-    hl_steps *sum = &process->steps; /* of the programs that the process was, through exec */
-    if (steps.steady.samples > sum->steady.samples)
-        sum->steady = steps.steady;
-    sum->count += steps.count;
-    sum->warmup_count += steps.warmup_count;
-    sum->total_ns += steps.total_ns;
-
-    bool is_read = read_texts(process, view) && read_sources(process, view, earlier_view) &&
-                   add_open_spans(process, view);
+    read_devices(process, view, earlier_view);
+    bool is_read = read_steps(process, view, earlier_view) && read_texts(process, view) &&
+                   read_sources(process, view, earlier_view) && add_open_spans(process, view);
     return is_read ? HOTLAP_OK : HL_FAIL_MEMORY();
 }

@@ -19,6 +19,7 @@ void hl_process_free(hl_process *process)
     free(process->exception.message);
     free(process->exception.file);
     free(process->failure);
+    hl_steps_free(&process->steps);
     for (hl_source source = 0; source < HL_SOURCE_COUNT; source++)
         free(process->sources[source].reason);
 }
@@ -26,6 +27,7 @@ void hl_process_free(hl_process *process)
 void hl_profile_free(hl_profile *profile)
 {
     hl_sum_free(&profile->sum);
+    hl_layers_free(&profile->layers);
     HL_EACH (process, profile->processes)
         hl_process_free(process);
     HL_VECTOR_FREE(profile->processes);
@@ -46,22 +48,28 @@ void hl_profile_free(hl_profile *profile)
     *profile = (hl_profile){0};
 }
 
-static uint64_t process_key(uint64_t boot_id, uint32_t pid, uint64_t birth)
+uint64_t hl_host_id(const hl_view *view)
 {
-    const uint64_t identity[] = {boot_id, pid, birth};
+    const hl_text_block *host = hl_view_text(view, HL_TOPIC_HOST);
+    return hl_view_header(view)->boot_id ^ (host ? hl_hash_bytes(host->bytes, host->length, 0) : 0);
+}
+
+static uint64_t process_key(uint64_t host_id, uint32_t pid, uint64_t birth)
+{
+    const uint64_t identity[] = {host_id, pid, birth};
     return hl_hash_bytes((const char *)identity, sizeof identity, 0);
 }
 
-const hl_process *hl_profile_find(const hl_profile *profile, uint64_t boot_id, uint32_t pid,
+const hl_process *hl_profile_find(const hl_profile *profile, uint64_t host_id, uint32_t pid,
                                   uint64_t birth)
 {
-    uint64_t place = hl_map_get(&profile->process_places, process_key(boot_id, pid, birth));
+    uint64_t place = hl_map_get(&profile->process_places, process_key(host_id, pid, birth));
     return place ? &profile->processes.items[place - 1] : NULL;
 }
 
-hl_process *hl_profile_process(hl_profile *profile, uint64_t boot_id, uint32_t pid, uint64_t birth)
+hl_process *hl_profile_process(hl_profile *profile, uint64_t host_id, uint32_t pid, uint64_t birth)
 {
-    uint64_t key = process_key(boot_id, pid, birth);
+    uint64_t key = process_key(host_id, pid, birth);
     uint64_t place = hl_map_get(&profile->process_places, key);
     if (place)
         return &profile->processes.items[place - 1];
@@ -69,7 +77,11 @@ hl_process *hl_profile_process(hl_profile *profile, uint64_t boot_id, uint32_t p
     hl_process *process =
         hl_map_reserve(&profile->process_places) ? HL_APPEND(profile->processes) : NULL;
     if (process) {
-        *process = (hl_process){.boot_id = boot_id, .pid = pid, .birth = birth, .rank = -1};
+        *process = (hl_process){.host_id = host_id,
+                                .pid = pid,
+                                .birth = birth,
+                                .rank = -1,
+                                .peak_allocated_bytes = HL_UNKNOWN_BYTES};
         hl_map_put(&profile->process_places, key, profile->processes.count);
     }
     return process;

@@ -4,8 +4,10 @@
 
 #include "base/vector.h"
 #include "format/process.h"
+#include "read/layers.h"
 #include "read/repair.h"
 #include "read/snapshot.h"
+#include "read/steps.h"
 #include "read/telemetry.h"
 #include "tally/device.h"
 #include "tally/histogram.h"
@@ -23,11 +25,6 @@ typedef struct hl_exception {
     unsigned long line;
 } hl_exception;
 
-typedef struct hl_steps {
-    uint64_t count, warmup_count, total_ns;
-    hl_spread steady;
-} hl_steps;
-
 typedef struct hl_source_note {
     hl_source_state state;
     char *reason; /* NULL while it is absent */
@@ -35,9 +32,11 @@ typedef struct hl_source_note {
 } hl_source_note;
 
 typedef struct hl_process {
-    uint64_t boot_id, birth;
+    uint64_t host_id, birth;
     uint32_t pid, parent_pid;
     int32_t rank; /* -1 for none */
+    hl_rank_source rank_source;
+    uint32_t world_size; /* zero if unknown */
     char *host;
     hl_strings command;
 
@@ -47,6 +46,10 @@ typedef struct hl_process {
     bool has_file, is_live;
     uint64_t peak_rss_bytes; /* zero if unknown */
     bool peak_is_exact;
+
+    /* By its host's clock, and zero if unknown. Adding the shift puts them on the lowest rank's. */
+    uint64_t start_unix_ns, end_unix_ns, first_step_unix_ns;
+    int64_t clock_shift_ns;
 
     /* The time that the busiest thread spent in spans. */
     uint64_t covered_ns;
@@ -59,10 +62,12 @@ typedef struct hl_process {
     hl_source_note sources[HL_SOURCE_COUNT];
     bool was_seen_with_pytorch, was_seen_with_recorder;
 
-    /* Only in a row that comes from traces. It stands for all those of one rank. */
-    const char *trace_path; /* of the first; it belongs to the input */
+    bool has_device;
     hl_device_totals device;
     int64_t peak_allocated_bytes; /* or HL_UNKNOWN_BYTES */
+
+    /* Only in a row that comes from traces. It stands for all those of one rank. */
+    const char *trace_path; /* of the first; it belongs to the input */
 } hl_process;
 
 /* A recording, or a file that may be a trace. */
@@ -114,6 +119,7 @@ typedef struct hl_timeline_extent {
 
 typedef struct hl_profile {
     hl_sum sum;
+    hl_layers layers;
     HL_VECTOR(hl_process) processes;
     hl_map process_places; /* an identity, hashed -> its index + 1 */
 
@@ -124,8 +130,10 @@ typedef struct hl_profile {
     hl_strings command;
     hl_scope scope;
     hl_run_state state;
-    int status;       /* the exit code or the signal */
-    bool was_stopped; /* a block that reached its stop */
+    int status;                   /* the exit code or the signal */
+    bool was_stopped;             /* a block that reached its stop */
+    bool wants_steady, is_steady; /* whether warm-up was to be left out, and whether it is */
+    uint64_t oom_kill_count;      /* processes that the kernel killed for memory during the run */
     uint64_t start_unix_ns, wall_ns;
     uint64_t peak_rss_bytes; /* of the largest process, as the launcher measured it */
     uint64_t unhooked_folded_count;
@@ -140,12 +148,15 @@ hotlap_status hl_profile_new(hl_profile *profile);
 void hl_profile_free(hl_profile *profile);
 void hl_process_free(hl_process *process);
 
+/* Containers on one kernel can have the same process ids, so the host's name is part of this. */
+uint64_t hl_host_id(const hl_view *view);
+
 /* The row for this process, added if need be; an exec does not make a new one. It holds until the
  * next call. NULL when out of memory. */
-hl_process *hl_profile_process(hl_profile *profile, uint64_t boot_id, uint32_t pid, uint64_t birth);
+hl_process *hl_profile_process(hl_profile *profile, uint64_t host_id, uint32_t pid, uint64_t birth);
 
 /* The same without adding one. */
-const hl_process *hl_profile_find(const hl_profile *profile, uint64_t boot_id, uint32_t pid,
+const hl_process *hl_profile_find(const hl_profile *profile, uint64_t host_id, uint32_t pid,
                                   uint64_t birth);
 
 /* The row for folded processes, likewise. */

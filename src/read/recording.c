@@ -3,13 +3,15 @@
 #include "format/run.h"
 #include "format/timeline.h"
 #include "read/directory.h"
+#include "read/ranks.h"
 
 #include <sys/stat.h>
 
 /* What one directory's earlier files say about its later ones. */
 typedef struct directory_state {
     hl_reading *reading;
-    hl_earlier baselines;
+    hl_earlier baselines; /* or with `is_steady` the totals at the end of warm-up */
+    bool is_steady;
     hl_map files_by_timeline; /* a timeline's id, hashed -> how many process files name it */
     bool has_run, has_live_run, has_unended_run, has_live_process;
 
@@ -50,12 +52,13 @@ void hl_earlier_free(hl_earlier *earlier)
     hl_map_free(&earlier->places);
 }
 
-static hotlap_status add_stretch(hl_reading *reading, uint64_t start, uint64_t end)
+static hotlap_status add_stretch(hl_reading *reading, const hl_view *view, uint64_t start,
+                                 uint64_t end)
 {
     hl_stretch *stretch = HL_APPEND(reading->stretches);
     if (!stretch)
         return HL_FAIL_MEMORY();
-    *stretch = (hl_stretch){start, HL_MAX(start, end)};
+    *stretch = (hl_stretch){start, HL_MAX(start, end), hl_host_id(view)};
     return HOTLAP_OK;
 }
 
@@ -63,8 +66,7 @@ static hotlap_status add_stretch(hl_reading *reading, uint64_t start, uint64_t e
 
 static bool add_sighting(hl_profile *profile, const hl_view *view, const hl_sighting_block *seen)
 {
-    hl_process *process =
-        hl_profile_process(profile, hl_view_header(view)->boot_id, seen->pid, seen->birth);
+    hl_process *process = hl_profile_process(profile, hl_host_id(view), seen->pid, seen->birth);
     if (!process)
         return false;
     process->parent_pid = seen->parent_pid;
@@ -126,13 +128,17 @@ static hotlap_status add_run(directory_state *state, const hl_view *view)
         state->command_end_unix_ns = end;
     }
     profile->peak_rss_bytes = HL_MAX(profile->peak_rss_bytes, run->peak_rss_bytes);
+    profile->oom_kill_count = HL_MAX(profile->oom_kill_count, run->oom_kill_count);
     profile->unhooked_folded_count += run->unlisted_unhooked_count;
 
     bool added = add_run_texts(profile, view) &&
                  add_folded_processes(profile, run->unlisted_count, run->unlisted_peak_rss_bytes);
     for (const void *seen = NULL; added && (seen = hl_view_next(view, seen, HL_BLOCK_SIGHTING));)
         added = add_sighting(profile, view, seen);
-    return added ? add_stretch(state->reading, run->start_unix_ns, end) : HL_FAIL_MEMORY();
+    if (!added)
+        return HL_FAIL_MEMORY();
+    return state->is_steady ? HOTLAP_OK
+                            : add_stretch(state->reading, view, run->start_unix_ns, end);
 }
 
 /* ---- Tallies ---- */
@@ -143,12 +149,13 @@ static hotlap_status add_tally(hl_reading *reading, hl_moment *moment, hl_rate r
     return reading->keep ? keep_moment(reading->keep, moment) : HOTLAP_OK;
 }
 
-static hotlap_status add_folded(hl_reading *reading, hl_moment *moment)
+static hotlap_status add_folded(const directory_state *state, hl_moment *moment)
 {
+    hl_reading *reading = state->reading;
     const hl_fold_block *fold = hl_view_next(&moment->view, NULL, HL_BLOCK_FOLD);
     if (!add_folded_processes(reading->profile, fold->process_count, fold->peak_rss_bytes))
         return HL_FAIL_MEMORY();
-    return add_tally(reading, moment, HL_RATE_ONE);
+    return state->is_steady ? HOTLAP_OK : add_tally(reading, moment, HL_RATE_ONE);
 }
 
 static uint64_t known_until(const directory_state *state, const hl_view *view)
@@ -205,15 +212,20 @@ static hotlap_status add_process(directory_state *state, hl_moment *now)
     if (earlier && (!earlier->view.types || !hl_process_in(&earlier->view)))
         earlier = baseline = NULL; /* two files with one id */
 
-    hl_process *process =
-        hl_profile_process(profile, hl_view_header(view)->boot_id, block->pid, block->birth);
+    hl_process *process = hl_profile_process(profile, hl_host_id(view), block->pid, block->birth);
     uint64_t timeline_key = hl_hash_number(block->timeline_id) | 1;
     if (!process || !hl_map_put(&state->files_by_timeline, timeline_key,
                                 hl_map_get(&state->files_by_timeline, timeline_key) + 1))
         return HL_FAIL_MEMORY();
-    HL_TRY(hl_describe_process(process, now, earlier));
-    if (!note_block(reading, process, block))
+    /* Only a process with steps has a steady state. */
+    bool is_left_out = state->is_steady && !baseline;
+    HL_TRY(hl_describe_process(process, now, is_left_out ? now : earlier));
+    if (!note_block(reading, process, block) ||
+        (!is_left_out &&
+         !hl_layers_add(&profile->layers, view, earlier ? &earlier->view : NULL, block->rate)))
         return HL_FAIL_MEMORY();
+    if (is_left_out)
+        return HOTLAP_OK;
 
     if (block->flags & HL_PROCESS_FINISHED &&
         !(reading->since && earlier && hl_process_in(&earlier->view)->flags & HL_PROCESS_FINISHED))
@@ -223,8 +235,9 @@ static hotlap_status add_process(directory_state *state, hl_moment *now)
 
     /* A launcher that saw the end has the last word on how long the run took. */
     const hl_moment *start = find_moment(&state->baselines, view);
-    if (!state->has_run || state->has_unended_run)
-        HL_TRY(add_stretch(reading, start ? start->unix_ns : block->start_unix_ns, now->unix_ns));
+    if (!state->has_run || state->has_unended_run || state->is_steady)
+        HL_TRY(add_stretch(reading, view, start ? start->unix_ns : block->start_unix_ns,
+                           now->unix_ns));
 
     /* Both states of a file must be converted at one rate, or the difference would be of rates. */
     if (baseline)
@@ -277,12 +290,15 @@ static hotlap_status add_file(void *context, hl_view *view, const char *path)
         return add_run(state, view);
     case HL_FILE_TIMELINE:
         return add_timeline(state, view, path);
+    case HL_FILE_STEADY:
+        state->is_steady = state->reading->profile->is_steady = true;
+        /* fall through */
     case HL_FILE_BASELINE:
         moment.unix_ns = hl_last_alive_unix_ns(view);
         status = keep_moment(&state->baselines, &moment);
         break;
     case HL_FILE_FOLDED:
-        status = add_folded(state->reading, &moment);
+        status = add_folded(state, &moment);
         break;
     case HL_FILE_PROCESS:
         status = add_process(state, &moment);
@@ -306,7 +322,11 @@ hotlap_status hl_reading_add_directory(hl_reading *reading, const char *director
                                        bool *has_changed)
 {
     directory_state state = {.reading = reading};
-    hotlap_status status = hl_visit_recording(directory, add_file, &state, has_changed);
+    hotlap_status status = reading->profile->wants_steady
+                               ? hl_visit_steady_files(directory, add_file, &state)
+                               : HOTLAP_OK;
+    if (status == HOTLAP_OK)
+        status = hl_visit_recording(directory, add_file, &state, has_changed);
     if (!state.has_run && state.files_by_timeline.count == 0 && status == HOTLAP_OK &&
         !reading->profile->processes.count)
         status = HL_FAIL(HOTLAP_ERR_FORMAT,
@@ -345,6 +365,23 @@ static int compare_stretches(const void *a, const void *b)
                       ((const hl_stretch *)b)->start_unix_ns);
 }
 
+static bool shift_stretches(hl_reading *reading)
+{
+    hl_map shifts = {0};
+    bool is_whole = true;
+    HL_EACH (process, reading->profile->processes)
+        if (process->clock_shift_ns)
+            is_whole = is_whole && hl_map_put(&shifts, hl_hash_number(process->host_id) | 1,
+                                              (uint64_t)process->clock_shift_ns);
+    HL_EACH (stretch, reading->stretches) {
+        uint64_t shift = hl_map_get(&shifts, hl_hash_number(stretch->host_id) | 1);
+        stretch->start_unix_ns += shift;
+        stretch->end_unix_ns += shift;
+    }
+    hl_map_free(&shifts);
+    return is_whole;
+}
+
 /* Recordings made side by side count once, and those made one after another add up. */
 static void measure_wall_time(hl_reading *reading)
 {
@@ -374,6 +411,8 @@ hotlap_status hl_reading_finish(hl_reading *reading)
     }
 
     hl_tally_shrink(&profile->sum.tally);
+    if (!hl_settle_ranks(profile) || !hl_align_clocks(profile) || !shift_stretches(reading))
+        return HL_FAIL_MEMORY();
     measure_wall_time(reading);
     if (reading->has_unended_run || profile->state == HL_STATE_UNKNOWN)
         profile->state = reading->has_live_writer ? HL_STATE_RUNNING : HL_STATE_UNKNOWN;

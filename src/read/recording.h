@@ -14,6 +14,7 @@ void hl_earlier_free(hl_earlier *earlier);
 
 typedef struct hl_stretch {
     uint64_t start_unix_ns, end_unix_ns;
+    uint64_t host_id; /* whose clock those are by; zero for a trace */
 } hl_stretch;
 
 typedef struct hl_subtraction {
@@ -21,11 +22,12 @@ typedef struct hl_subtraction {
     hl_rate rate;
 } hl_subtraction;
 
-/* Zero it, set the first three fields, add recordings, and finish. */
+/* Zero it, set the first four fields, add recordings, and finish. */
 typedef struct hl_reading {
     hl_profile *profile;
     hl_earlier *since; /* for an interval: what `keep` collected at its start */
     hl_earlier *keep;  /* collects every tally that is read */
+    bool wants_steady;
 
     HL_VECTOR(hl_stretch) stretches; /* during which something was being recorded */
     HL_VECTOR(hl_subtraction) subtractions;

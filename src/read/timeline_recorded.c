@@ -179,7 +179,7 @@ static hotlap_status take_histories(const timeline_reader *reader, const hl_view
     const hl_run_block *run = hl_view_next(view, NULL, HL_BLOCK_RUN);
     size_t command = 0;
     HL_EACH (process, profile->processes)
-        if (process->pid == run->pid && process->boot_id == hl_view_header(view)->boot_id)
+        if (process->pid == run->pid && process->host_id == hl_host_id(view))
             command = (size_t)(process - profile->processes.items);
     for (const void *block = NULL;
          profile->processes.count && (block = hl_view_next(view, block, HL_BLOCK_HISTORY));)
@@ -194,7 +194,8 @@ static hotlap_status add_process_file(timeline_reader *reader, hl_view *view)
     const hl_file_header *header = hl_view_header(view);
     const hl_process_block *process = hl_process_in(view);
     const hl_profile *profile = reader->query->profile;
-    const hl_process *row = hl_profile_find(profile, header->boot_id, process->pid, process->birth);
+    const hl_process *row =
+        hl_profile_find(profile, hl_host_id(view), process->pid, process->birth);
     if (!row)
         return HOTLAP_OK; /* it began after the profile was read */
 

@@ -134,6 +134,11 @@ void hl_trace_free(hl_trace *trace);
  * that the busiest thread spent in spans. */
 hotlap_status hl_trace_replay(hl_trace *trace, hl_tally *tally, uint64_t *covered_ns);
 
+/* The part of that which finds steps and phases. False when out of memory. */
+typedef bool hl_kernel_lookup(void *context, uint32_t name);
+bool hl_trace_find_steps(const hl_trace *trace, hl_tally *tally, hl_kernel_lookup *is_communication,
+                         void *context);
+
 static inline const char *hl_trace_text(const hl_trace *trace, uint32_t name)
 {
     return trace->texts.bytes + trace->names.items[name].offset;

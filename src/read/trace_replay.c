@@ -118,6 +118,12 @@ static hl_kernel_block *kernel_for(replay *play, uint32_t index)
     return *kernel;
 }
 
+static bool is_communication(void *play, uint32_t name)
+{
+    const hl_kernel_block *kernel = kernel_for(play, name);
+    return kernel && kernel->is_communication;
+}
+
 static void play_activities(replay *play)
 {
     const hl_trace *trace = play->trace;
@@ -180,6 +186,7 @@ hotlap_status hl_trace_replay(hl_trace *trace, hl_tally *tally, uint64_t *covere
         play->tally = tally;
         play->known = known;
         play_all(play, covered_ns);
+        is_ready = hl_trace_find_steps(trace, tally, is_communication, play);
     }
     if (play)
         hl_tree_release(&play->stack.tree);

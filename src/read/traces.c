@@ -22,7 +22,6 @@ typedef struct trace_result {
     hl_stretch stretch;
     hl_device_totals device;
     int64_t peak_allocated_bytes;
-    HL_VECTOR(uint64_t) step_ns;
 } trace_result;
 
 typedef struct trace_job {
@@ -60,13 +59,7 @@ static bool describe_trace(trace_result *result, hl_input *input, const hl_trace
     input->is_cut_off = trace->is_cut_off;
     input->has_no_work = !trace->last_ns;
     result->stretch =
-        (hl_stretch){trace->base_ns + trace->first_ns, trace->base_ns + trace->last_ns};
-    HL_EACH (step, trace->steps) {
-        uint64_t *ns = HL_APPEND(result->step_ns);
-        if (!ns)
-            return false;
-        *ns = step->duration_ns;
-    }
+        (hl_stretch){trace->base_ns + trace->first_ns, trace->base_ns + trace->last_ns, 0};
     return describe_process(&result->process, trace);
 }
 
@@ -76,9 +69,16 @@ static hotlap_status count_trace(trace_job *job, trace_result *result, hl_trace 
     HL_TRY(hl_trace_replay(trace, &tally, &result->process.covered_ns));
     result->device = hl_tally_device_totals(&tally);
     result->peak_allocated_bytes = hl_tally_allocator_peaks(&tally).allocated_bytes;
+    hl_view view;
+    hotlap_status status = hl_view_borrow(&view, tally.base, hl_tally_size(&tally)) &&
+                                   hl_steps_read(&result->process.steps, &view, NULL, HL_RATE_ONE)
+                               ? HOTLAP_OK
+                               : HL_FAIL_MEMORY();
     pthread_mutex_lock(&job->sum_lock);
-    hotlap_status status = hl_sum_add_tally(&job->profile->sum, &tally);
+    if (status == HOTLAP_OK)
+        status = hl_sum_merge(&job->profile->sum, &view, HL_RATE_ONE, HL_ADD);
     pthread_mutex_unlock(&job->sum_lock);
+    free(view.types);
     hl_tally_free(&tally);
     return status;
 }
@@ -179,25 +179,6 @@ static int compare_results(const void *left, const void *right)
     return order ? order : HL_COMPARE(a, b);
 }
 
-/* The profiler's schedule has had its own warm-up, so every step counts in the percentiles. */
-static hl_steps steps_of(trace_result *const *results, size_t count)
-{
-    hl_steps steps = {0};
-    hl_histogram histogram = {{0}};
-    uint64_t longest = 0;
-    for (size_t at = 0; at < count; at++) {
-        HL_EACH (ns, results[at]->step_ns) {
-            steps.count++;
-            steps.total_ns += *ns;
-            histogram.counts[hl_bucket_of(*ns)]++;
-            longest = HL_MAX(longest, *ns);
-        }
-    }
-    steps.steady = steps.count == 1 ? (hl_spread){1, longest, longest, longest}
-                                    : hl_histogram_spread(&histogram, longest);
-    return steps;
-}
-
 static hotlap_status add_rank(hl_reading *reading, const trace_job *job,
                               trace_result *const *results, size_t count)
 {
@@ -210,13 +191,15 @@ static hotlap_status add_rank(hl_reading *reading, const trace_job *job,
     results[0]->process = (hl_process){0};
     process->birth = profile->processes.count;
     process->trace_path = first_input->path;
-    process->steps = steps_of(results, count);
+    process->has_device = true;
     process->peak_allocated_bytes = HL_UNKNOWN_BYTES;
 
     for (size_t at = 0; at < count; at++) {
         const trace_result *result = results[at];
         hl_input *input = &profile->inputs.items[result - job->results];
         input->process = profile->processes.count - 1;
+        if (!hl_steps_append(&process->steps, &result->process.steps))
+            return HL_FAIL_MEMORY();
         process->covered_ns += result->process.covered_ns;
         hl_device_totals_add(&process->device, &result->device, 1);
         process->peak_allocated_bytes =
@@ -275,7 +258,6 @@ hotlap_status hl_reading_add_traces(hl_reading *reading, const hl_load_options *
         }
         free(result->error);
         hl_process_free(&result->process);
-        HL_VECTOR_FREE(result->step_ns);
     }
     free(job.results);
     return status;

@@ -1,4 +1,4 @@
-/* The library's entry points, other than starting and stopping. */
+/* The library's entry points, other than starting, stopping and steps. */
 #include "record/bindings.h"
 #include "record/recording.h"
 #include "record/span.h"
@@ -49,29 +49,7 @@ void hotlap_end(hotlap_span span)
     hl_end(span, HL_CACHE_WARM);
 }
 
-/* ---- Steps and counters ---- */
-
-void hotlap_step(void)
-{
-    hl_thread *thread = hl_thread_ready();
-    if (!thread)
-        return;
-    hl_session *session = thread->session;
-
-    hl_lock();
-    uint64_t start = session->step_start_ticks;
-    uint64_t now = HL_MAX(start, hl_store_touch(&session->store).ticks);
-    session->step_start_ticks = now;
-    hl_tally_step(&session->store.tally, now - start);
-    for (hl_window *window = session->windows; window; window = window->next) {
-        if (start < window->start_ticks && !window->open_step_ticks) {
-            window->open_step_ticks = now - start;
-            window->open_step_later_ticks = hl_excess(now, window->start_ticks);
-        }
-    }
-    hl_unlock();
-    hl_thread_log(thread, HL_EVENT_STEP, 0, start, now);
-}
+/* ---- Counters ---- */
 
 static void count(const char *text, size_t length, double value)
 {
@@ -129,6 +107,27 @@ void hotlap_note_allocator(uint32_t device, uint64_t allocated_bytes, uint64_t r
     if (session)
         hl_tally_allocator(&session->store.tally, (int32_t)device, (int64_t)allocated_bytes,
                            (int64_t)reserved_bytes);
+    hl_unlock();
+}
+
+void hotlap_note_allocated(uint64_t bytes)
+{
+    hl_lock();
+    hl_session *session = hl_session_current();
+    if (session)
+        session->stepper.allocated_bytes = bytes;
+    hl_unlock();
+}
+
+void hotlap_note_rank(int rank, int world_size)
+{
+    hl_lock();
+    hl_session *session = rank >= 0 && world_size > rank ? hl_session_current() : NULL;
+    if (session) {
+        session->store.process->rank = rank;
+        session->store.process->world_size = (uint32_t)world_size;
+        session->store.process->rank_source = HL_RANK_FROM_PYTORCH;
+    }
     hl_unlock();
 }
 

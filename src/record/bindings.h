@@ -45,5 +45,7 @@ HOTLAP_API void hotlap_note_exception(const char *type, const char *message, con
                                       int line);
 HOTLAP_API void hotlap_note_allocator(uint32_t device, uint64_t allocated_bytes,
                                       uint64_t reserved_bytes);
+HOTLAP_API void hotlap_note_allocated(uint64_t bytes); /* now, on all devices */
+HOTLAP_API void hotlap_note_rank(int rank, int world_size);
 
 #endif

@@ -1,6 +1,12 @@
 #include "record/context.h"
 
+#include "format/layers.h"
+
+/* From the lowest bit: the node, the layer, its pass, the phase and the session. */
 enum {
+    LAYER_SHIFT = HL_WORD_NODE_BITS,
+    PASS_SHIFT = 2 * HL_WORD_NODE_BITS,
+    PHASE_SHIFT = PASS_SHIFT + 1,
     GENERATION_SHIFT = 48
 };
 
@@ -14,7 +20,13 @@ static uint64_t generation_bits(const hl_session *session)
 hl_context hl_context_here(void)
 {
     const hl_thread *thread = hl_thread_ready();
-    return thread ? generation_bits(thread->session) | thread->stack.top->node / HL_BLOCK_ALIGN : 0;
+    if (!thread)
+        return 0;
+    return generation_bits(thread->session) |
+           (uint64_t)hl_stepper_launch_phase(&thread->session->stepper) << PHASE_SHIFT |
+           (uint64_t)thread->is_layer_backward << PASS_SHIFT |
+           (uint64_t)(thread->layer / HL_BLOCK_ALIGN) << LAYER_SHIFT |
+           thread->stack.top->node / HL_BLOCK_ALIGN;
 }
 
 void hl_follow_contexts(hl_context_function *tell)
@@ -30,13 +42,17 @@ void hl_follow_contexts(hl_context_function *tell)
     hl_unlock();
 }
 
+static bool is_of(const hl_session *session, hl_context context)
+{
+    return context >> GENERATION_SHIFT << GENERATION_SHIFT == generation_bits(session);
+}
+
 static hl_offset block_in(const hl_session *session, hl_context context, unsigned shift,
                           hl_block_type type)
 {
     const hl_tally *tally = &session->store.tally;
     uint64_t offset = (context >> shift) % ((uint64_t)1 << HL_WORD_NODE_BITS) * HL_BLOCK_ALIGN;
-    bool is_ours = context >> GENERATION_SHIFT << GENERATION_SHIFT == generation_bits(session) &&
-                   offset && offset < hl_tally_size(tally) &&
+    bool is_ours = is_of(session, context) && offset && offset < hl_tally_size(tally) &&
                    ((const hl_block *)hl_block_at(tally->base, (hl_offset)offset))->type == type;
     return is_ours ? (hl_offset)offset : 0;
 }
@@ -49,5 +65,11 @@ hl_offset hl_context_node(const hl_session *session, hl_context context)
 void hl_context_charge(hl_session *session, hl_context context, uint64_t launch_ticks, uint64_t ns,
                        bool is_communication)
 {
-    (void)session, (void)context, (void)launch_ticks, (void)ns, (void)is_communication;
+    hl_offset layer = block_in(session, context, LAYER_SHIFT, HL_BLOCK_LAYER);
+    if (layer)
+        ((hl_layer_block *)hl_block_at(session->store.tally.base, layer))
+            ->device_ns[context >> PASS_SHIFT & 1] += ns;
+    hl_phase phase = is_of(session, context) ? context >> PHASE_SHIFT & 7 : HL_PHASE_OTHER;
+    hl_stepper_add_device_time(&session->stepper, HL_MIN(phase, HL_PHASE_OTHER), launch_ticks, ns,
+                               is_communication);
 }

@@ -22,11 +22,13 @@ static bool is_ours(const char *name)
     hl_copy_text(finished, sizeof finished, name);
     if (hl_ends_with(finished, HL_DRAFT_ENDING))
         finished[strlen(finished) - strlen(HL_DRAFT_ENDING)] = '\0';
-    return hl_file_kind_of(finished) != HL_FILE_OTHER;
+    /* NFS gives a file that is replaced while it is open a name of its own. */
+    return hl_file_kind_of(finished) != HL_FILE_OTHER || strncmp(name, ".nfs", 4) == 0 ||
+           strncmp(name, HL_REPORTED_PREFIX, strlen(HL_REPORTED_PREFIX)) == 0;
 }
 
-static hotlap_status check_finished(const hl_claim *claim, const char *shown,
-                                    const hl_strings *names)
+static hotlap_status check_contents(const hl_claim *claim, const char *shown,
+                                    const hl_strings *names, bool may_be_live)
 {
     HL_EACH (name, *names) {
         bool is_our_ignore_file = strcmp(*name, ".gitignore") == 0 && names->count > 1;
@@ -35,10 +37,10 @@ static hotlap_status check_finished(const hl_claim *claim, const char *shown,
                            "%s holds files that are not part of a recording, such as %s. "
                            "Choose a new or empty directory",
                            shown, *name);
-        if (hl_is_being_written(claim->path.text, *name))
+        if (!may_be_live && hl_is_being_written(claim->path.text, *name))
             return HL_FAIL(HOTLAP_ERR_IO,
                            "%s holds a recording that is still being written. " CHOOSE_ANOTHER
-                           ", or wait for that job to end",
+                           ", wait for that job to end, or add to it with --join",
                            shown);
     }
     return HOTLAP_OK;
@@ -99,7 +101,15 @@ static bool make_absolute(hl_path *path)
     return realpath(given.text, path->text) != NULL;
 }
 
-static hotlap_status try_claim(hl_claim *claim, const char *path, bool *claimed)
+static hotlap_status start_claim(hl_claim *claim, const char *path)
+{
+    *claim = (hl_claim){.lock_fd = -1};
+    if (!path[0])
+        return HL_FAIL(HOTLAP_ERR_ARGUMENT, "the name of the directory to record into is empty");
+    return hl_path_format(&claim->path, "%s", path);
+}
+
+static hotlap_status open_directory(hl_claim *claim, const char *path)
 {
     /* Command lines can hold secrets, so recordings are private. */
     claim->was_made = hl_make_directories(claim->path.text, 0700);
@@ -107,6 +117,12 @@ static hotlap_status try_claim(hl_claim *claim, const char *path, bool *claimed)
         (claim->lock_fd = open(claim->path.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0 ||
         !make_absolute(&claim->path) || access(claim->path.text, W_OK | X_OK) != 0)
         return fail_to_use(path);
+    return HOTLAP_OK;
+}
+
+static hotlap_status try_claim(hl_claim *claim, const char *path, bool *claimed)
+{
+    HL_TRY(open_directory(claim, path));
     lock_briefly(claim->lock_fd);
     if (!is_at(claim->lock_fd, claim->path.text))
         return HOTLAP_OK;
@@ -115,7 +131,7 @@ static hotlap_status try_claim(hl_claim *claim, const char *path, bool *claimed)
     hotlap_status status = hl_list_directory(claim->path.text, &names);
     *claimed = status == HOTLAP_OK && !names.count;
     if (status == HOTLAP_OK && names.count)
-        status = check_finished(claim, path, &names);
+        status = check_contents(claim, path, &names, false);
     if (status == HOTLAP_OK && names.count)
         status = move_aside(claim, path);
     hl_strings_free(&names);
@@ -124,11 +140,7 @@ static hotlap_status try_claim(hl_claim *claim, const char *path, bool *claimed)
 
 hotlap_status hl_claim_directory(hl_claim *claim, const char *path)
 {
-    *claim = (hl_claim){.lock_fd = -1};
-    if (!path[0])
-        return HL_FAIL(HOTLAP_ERR_ARGUMENT, "the name of the directory to record into is empty");
-    HL_TRY(hl_path_format(&claim->path, "%s", path));
-
+    HL_TRY(start_claim(claim, path));
     for (int tries = 0; tries < 8; tries++) {
         bool claimed = false;
         hotlap_status status = try_claim(claim, path, &claimed);
@@ -138,6 +150,22 @@ hotlap_status hl_claim_directory(hl_claim *claim, const char *path)
         HL_TRY(status);
     }
     return HL_FAIL(HOTLAP_ERR_IO, "other runs keep taking %s. " CHOOSE_ANOTHER, path);
+}
+
+hotlap_status hl_join_directory(hl_claim *claim, const char *path)
+{
+    HL_TRY(start_claim(claim, path));
+    hl_strings names = {0};
+    hotlap_status status = open_directory(claim, path);
+    claim->was_made = false; /* the others may be using it already */
+    if (status == HOTLAP_OK)
+        status = hl_list_directory(claim->path.text, &names);
+    if (status == HOTLAP_OK)
+        status = check_contents(claim, path, &names, true);
+    hl_strings_free(&names);
+    if (status != HOTLAP_OK)
+        hl_claim_release(claim);
+    return status;
 }
 
 void hl_claim_release(hl_claim *claim)

@@ -7,6 +7,9 @@
 /* How often copies are made of a recording whose live files are somewhere else. */
 #define HL_PUBLISH_INTERVAL_NS (2 * HL_NS_PER_S)
 
+/* An empty file by which the launchers of a joined run agree on who prints its report. */
+#define HL_REPORTED_PREFIX ".reported-"
+
 typedef struct hl_claim {
     hl_path path;  /* absolute, since the job may change directory */
     unsigned kept; /* N if a finished recording was renamed PATH.N, else 0 */
@@ -17,6 +20,9 @@ typedef struct hl_claim {
 /* Makes `path` an empty directory. Other claims on it wait until hl_claim_release(), which must
  * come after the first live file is in place. */
 hotlap_status hl_claim_directory(hl_claim *claim, const char *path);
+
+/* The same for a directory that may hold a recording, live or not, which is added to. */
+hotlap_status hl_join_directory(hl_claim *claim, const char *path);
 void hl_claim_release(hl_claim *claim);
 
 /* Whether files there are safe to map. On network and FUSE filesystems a write to a mapping can

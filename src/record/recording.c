@@ -6,7 +6,7 @@
 #include "record/children.h"
 #include "record/device.h"
 #include "record/directory.h"
-#include "record/session.h"
+#include "record/steps.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -36,23 +36,19 @@ static hotlap_status take_snapshot(hotlap_recording *recording, bool is_last, hl
 {
     hl_lock();
     hl_store *store = &recording->session->store;
-    hl_offset process_offset = hl_tally_offset(&store->tally, store->process);
     hl_process_block *process = hl_store_copy(store, image);
-    hl_window window = recording->window;
+    hl_buffer_add(baseline, recording->baseline.bytes, recording->baseline.size);
+    if (baseline->size)
+        hl_add_cut_steps(baseline, &recording->window);
     hl_unlock();
 
-    hl_buffer_add(baseline, recording->baseline.bytes, recording->baseline.size);
     if (!process || baseline->failed)
         return HL_FAIL_MEMORY();
     process->flags |= HL_PROCESS_IS_BLOCK;
     hl_process_take_stock(process, is_last);
     hl_image_header(image)->heartbeat_unix_ns = is_last ? 0 : hl_unix_ns();
-    if (baseline->size) {
-        hl_process_block *earlier = hl_block_at(baseline->bytes, process_offset);
-        earlier->open_step_ticks = window.open_step_ticks;
-        earlier->open_step_later_ticks = window.open_step_later_ticks;
+    if (baseline->size)
         hl_image_header(baseline)->kind = HL_FILE_BASELINE;
-    }
     return HOTLAP_OK;
 }
 
@@ -61,6 +57,8 @@ hotlap_status hl_recording_snapshot(hotlap_recording *recording, bool is_last, h
     *out = (hotlap_snapshot){0};
     if (recording->fork_count != hl_fork_count())
         return HL_FAIL(HOTLAP_ERR_UNAVAILABLE, "this recording belongs to the parent process");
+    if (is_last)
+        hl_steps_finish();
     hl_pipeline_flush(is_last);
     hl_buffer image = {0}, baseline = {0};
     hotlap_status status = take_snapshot(recording, is_last, &image, &baseline);
@@ -189,7 +187,7 @@ static hotlap_status open_window(hotlap_recording *recording, uint64_t timeline_
         const hl_process_block *process = hl_store_copy(&session->store, &recording->baseline);
         if (!process)
             return HL_FAIL_MEMORY();
-        recording->window.start_ticks = process->alive_at_ticks;
+        hl_note_open_steps(&recording->window, &session->stepper, process->alive_at_ticks);
     } else {
         HL_TRY(hl_session_open(can_map_directory ? recording->directory : NULL, timeline_bytes,
                                &session));
@@ -290,8 +288,10 @@ hotlap_status hotlap_stop(hotlap_recording *recording)
     if (!recording)
         return HOTLAP_OK;
     bool is_ours = recording->fork_count == hl_fork_count();
-    if (is_ours)
+    if (is_ours) {
+        hl_steps_finish();
         hl_pipeline_flush(true);
+    }
     hotlap_status status = is_ours && recording->directory ? save(recording) : HOTLAP_OK;
     discard(recording);
     hl_pipeline_follow_recording();

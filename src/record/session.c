@@ -3,6 +3,8 @@
 #include "record/context.h"
 #include "record/device.h"
 #include "record/directory.h"
+#include "record/rank.h"
+#include "record/steps.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -78,6 +80,14 @@ static void copy_source(hl_session *session, hl_source source)
     to->state = from->state;
 }
 
+static void note_launcher(hl_process_block *process)
+{
+    hl_launch_place place = hl_place_in_launch();
+    process->rank = place.rank;
+    process->rank_source = place.source;
+    process->world_size = place.world_size;
+}
+
 /* Takes over `ring` on success. */
 static hotlap_status begin_session(hl_ring *ring, const hl_origin *origin, uint32_t flags)
 {
@@ -92,7 +102,10 @@ static hotlap_status begin_session(hl_ring *ring, const hl_origin *origin, uint3
     session->ring = *ring;
     session->generation = ++recorder.generation;
     session->holders = 1;
-    session->step_start_ticks = origin->anchor.ticks;
+    session->has_directory = true;
+    hl_stepper_init(&session->stepper, &session->store.tally, origin->anchor.ticks);
+    session->stepper.finds_warmup = true;
+    note_launcher(session->store.process);
     for (hl_source source = 0; source < HL_SOURCE_COUNT; source++)
         copy_source(session, source);
     recorder.session = session;
@@ -166,6 +179,8 @@ hotlap_status hl_session_open(const char *directory, uint64_t timeline_bytes, hl
 
     if (!directory) {
         hl_remove_directory(scratch.text);
+        if (status == HOTLAP_OK)
+            recorder.session->has_directory = false;
     } else if (status == HOTLAP_OK && !recorder.is_under_run) {
         free(recorder.ring_path);
         recorder.ring_path = strdup(ring.file.path);
@@ -211,6 +226,8 @@ void hl_session_release(hl_session *session)
     hl_pipeline_free(session);
     hl_threads_free(session);
     hl_loose_free(&session->loose);
+    hl_steady_free(&session->steady);
+    hl_map_free(&session->layers);
     hl_store_close(&session->store);
     hl_ring_close(&session->ring);
     free(session);
@@ -297,6 +314,7 @@ __attribute__((destructor)) static void on_process_exit(void)
     /* A child made without fork() ran none of our handlers, and lacks the mappings. */
     if (holds_lock || recorder.pid != getpid())
         return;
+    hl_steps_finish();
     hl_lock();
     if (recorder.session)
         finish(recorder.session);

@@ -10,20 +10,31 @@
 #include "base/vector.h"
 #include "record/loose.h"
 #include "record/store.h"
+#include "tally/stepper.h"
 
 typedef struct hl_thread hl_thread;
 
-/* What one hotlap_start() needs to know of the step that it interrupted. */
+/* What one hotlap_start() needs to know of the steps that it interrupted. */
 typedef struct hl_window {
     struct hl_window *next;
     uint64_t start_ticks;
-    uint64_t open_step_ticks;
-    uint64_t open_step_later_ticks;
+    hl_step_figures clock;
+    uint64_t step_counts[HL_STEP_SOURCES];
+    hl_step_figures open_figures[HL_STEP_SOURCES];
+    hl_cut_step_block cuts[HL_STEP_SOURCES]; /* filled in as those steps end */
 } hl_window;
+
+/* The search for the end of warm-up. */
+typedef struct hl_steady {
+    uint32_t source;
+    uint64_t warmup_count;
+    hl_buffer snapshots[2];
+} hl_steady;
 
 typedef struct hl_session {
     hl_store store;
     hl_ring ring;
+    bool has_directory; /* or its files are unlinked */
     bool timeline_has_failed;
 
     uint32_t generation; /* tells this session's spans from an earlier one's */
@@ -34,7 +45,12 @@ typedef struct hl_session {
     struct hl_pipeline *pipeline; /* NULL until a device is seen */
 
     hl_window *windows;
-    uint64_t step_start_ticks;
+    hl_stepper stepper;
+    hl_steady steady;
+    uint64_t next_memory_ns;
+
+    hl_map layers;                               /* modules and layers, each by what defines it */
+    const struct hl_layer_stack *forward_layers; /* of the latest thread to call a module */
 } hl_session;
 
 /* One lock guards the recorder and all its sessions. While it is held, errno is set aside and the

@@ -97,10 +97,15 @@ static void end_own(hl_thread *thread, hl_frame *frame, uint64_t now)
     hl_frame ended = *frame;
 
     /* Other threads look through this stack under the lock, and frames may only move under it. */
-    bool needs_lock =
-        frame != stack->top || !hl_stack_bucket(stack, hl_excess(now, ended.start_ticks));
+    uint64_t ticks = hl_excess(now, ended.start_ticks),
+             self_ticks = hl_excess(ticks, ended.child_ticks);
+    bool is_long = self_ticks >> HL_WORD_TICKS_BITS;
+    bool needs_lock = frame != stack->top || is_long || !hl_stack_bucket(stack, ticks);
     if (needs_lock)
         hl_lock();
+    if (is_long)
+        hl_stepper_note_long_span(&thread->session->stepper, ended.node, ended.start_ticks,
+                                  self_ticks);
     if (stack->top - stack->bottom > CROWDED_DEPTH)
         while (stack->top > frame && HL_LOAD(stack->top->key) != HL_FRAME_ENDED)
             hl_thread_loosen(thread, stack->top, stack->top->child_ticks);

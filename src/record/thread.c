@@ -13,7 +13,9 @@
 _Static_assert(HL_MAX_LANES == 1 << (HL_KEY_GENERATION_SHIFT - HL_KEY_LANE_SHIFT), "key layout");
 
 static hl_frame no_frame = {.key = (uintptr_t)&no_frame};
-static hl_thread no_lane = {.stack.top = &no_frame, .detour = HL_DETOUR_NO_LANE};
+static const bool always = true;
+static hl_thread no_lane = {
+    .stack.top = &no_frame, .wants_cues = &always, .detour = HL_DETOUR_NO_LANE};
 __thread hl_thread *hl_this_thread __attribute__((tls_model("initial-exec"))) = &no_lane;
 
 /* Its destructor tells us when a thread ends. */
@@ -196,6 +198,8 @@ static hl_thread *take_lane(hl_session *session)
         return NULL;
     }
     thread->lane->thread_id = (uint32_t)syscall(SYS_gettid);
+    thread->wants_cues = &session->stepper.awaits_model;
+    thread->open_node = thread->open_node_count = 0;
     session->holders++;
     pthread_setspecific(exit_key, thread);
     hl_this_thread = thread;
@@ -272,6 +276,7 @@ void hl_threads_free(hl_session *session)
 {
     HL_EACH (thread, session->lanes) {
         hl_tree_release(&(*thread)->stack.tree);
+        free((*thread)->layers);
         free(*thread);
     }
     HL_VECTOR_FREE(session->lanes);

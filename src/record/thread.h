@@ -36,6 +36,16 @@ typedef struct hl_hint {
 
 #define HL_HINT_COUNT 512
 
+/* Backward passes nest where a checkpoint runs one of its own. */
+#define HL_MOST_OPEN_NODES 16
+
+/* What to restore when an open node ends. */
+typedef struct hl_open_node {
+    uint64_t outer_key;
+    const bool *outer_wants_cues;
+    bool is_region, has_layer;
+} hl_open_node;
+
 /* What the span path reads comes first. */
 struct hl_thread {
     /* The span path must check for a full stack and a full chunk anyway, so lowering these two
@@ -47,11 +57,19 @@ struct hl_thread {
     uint64_t last_end_ticks; /* what the next timeline word counts from */
     hl_chunk_block *chunk;
     hl_stack stack;
+    const bool *wants_cues; /* the stepper's `awaits_model`, or false inside a backward node */
+    uint64_t open_node;     /* the key of the innermost backward node or compiled region */
 
     uint32_t detour;
     hl_session *session;
     hl_lane_block *lane;
     hl_thread *next_free;
+
+    hl_open_node outer_nodes[HL_MOST_OPEN_NODES];
+    size_t open_node_count;
+    struct hl_layer_stack *layers; /* NULL until it is needed */
+    hl_offset layer;               /* the innermost on it */
+    bool is_layer_backward;
 
     hl_hint hints[HL_HINT_COUNT];
 };

@@ -34,6 +34,7 @@ static void add_run(hl_json *json, const hl_report *report)
     hl_json_open(json, "run", '{');
     add_strings(json, "command", &profile->command);
     hl_json_string(json, "scope", scopes[profile->scope]);
+    hl_json_literal(json, "steady", profile->is_steady ? "true" : "false");
     hl_json_integer_or_null(json, "start_unix_ns", profile->start_unix_ns, profile->start_unix_ns);
     hl_json_integer(json, "wall_ns", profile->wall_ns);
     hl_json_integer(json, "explained_ns", report->explained_ns);
@@ -142,41 +143,6 @@ static void add_counters(hl_json *json, const hl_report *report)
     hl_json_close(json, ']');
 }
 
-static void add_steps(hl_json *json, const hl_steps *steps)
-{
-    if (!steps) {
-        hl_json_literal(json, "steps", "null");
-        return;
-    }
-    hl_json_open(json, "steps", '{');
-    hl_json_integer(json, "count", steps->count);
-    hl_json_integer(json, "warmup_count", steps->warmup_count);
-    hl_json_integer(json, "total_ns", steps->total_ns);
-    hl_json_integer_or_null(json, "p50_ns", steps->steady.p50, steps->steady.samples);
-    hl_json_integer_or_null(json, "p99_ns", steps->steady.p99, steps->steady.samples);
-    hl_json_literal(json, "phases_ns", "null");
-    hl_json_literal(json, "device_phases_ns", "null");
-    hl_json_close(json, '}');
-}
-
-static void add_ranks(hl_json *json, const hl_report *report)
-{
-    hl_json_open(json, "ranks", '[');
-    HL_EACH (rank, report->ranks) {
-        const hl_process *process = rank->process;
-        hl_json_open(json, NULL, '{');
-        hl_json_integer_or_null(json, "rank", (uint64_t)process->rank, process->rank >= 0);
-        hl_json_string(json, "host", process->host);
-        hl_json_string(json, "path", process->trace_path);
-        add_steps(json, process->steps.count ? &process->steps : NULL);
-        hl_json_open_device(json, &rank->device);
-        hl_json_close(json, '}');
-        hl_json_size(json, "peak_allocated_bytes", process->peak_allocated_bytes);
-        hl_json_close(json, '}');
-    }
-    hl_json_close(json, ']');
-}
-
 static void add_timeline(hl_json *json, const hl_report *report)
 {
     if (!report->profile->timeline.exists) {
@@ -220,10 +186,10 @@ void hl_render_json(const hl_report *report, const hl_style *style, hl_buffer *o
     hl_json_memory(&json, report);
     hl_json_telemetry(&json, &report->profile->telemetry);
     add_counters(&json, report);
-    add_steps(&json, report->steps);
-    hl_json_literal(&json, "layers", "[]");
-    add_ranks(&json, report);
-    hl_json_literal(&json, "findings", "[]");
+    hl_json_steps(&json, report);
+    hl_json_layers(&json, report, style);
+    hl_json_ranks(&json, report);
+    hl_json_findings(&json, report);
     add_timeline(&json, report);
     add_gaps(&json, report);
     hl_json_close(&json, '}');

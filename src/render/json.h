@@ -8,6 +8,10 @@
 void hl_json_kernels(hl_json *json, const hl_report *report, const hl_style *style);
 void hl_json_device(hl_json *json, const hl_report *report);
 void hl_json_memory(hl_json *json, const hl_report *report);
+void hl_json_steps(hl_json *json, const hl_report *report);
+void hl_json_layers(hl_json *json, const hl_report *report, const hl_style *style);
+void hl_json_ranks(hl_json *json, const hl_report *report);
+void hl_json_findings(hl_json *json, const hl_report *report);
 
 /* Each leaves an object open for more keys. */
 void hl_json_open_named(hl_json *json, const hl_label *name);

@@ -41,11 +41,18 @@ hl_format hl_format_for_file(const char *path)
     return HL_FORMAT_TEXT;
 }
 
+/* A log that holds hotlap's messages starts as a text report does. */
+static bool has_second_line_of_report(const char *start)
+{
+    const char *end = strchr(start, '\n');
+    return end && (strncmp(end, "\n  Wall time ", 13) == 0 || strncmp(end, "\nKilled", 7) == 0);
+}
+
 bool hl_looks_like_report(const char *start)
 {
     for (hl_format at = 0; formats[at].name; at++)
         if (strncmp(start, formats[at].start, strlen(formats[at].start)) == 0)
-            return true;
+            return at != HL_FORMAT_TEXT || has_second_line_of_report(start);
     return false;
 }
 

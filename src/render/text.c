@@ -91,6 +91,8 @@ static void add_wall_time(const hl_page *page, const hl_profile *profile)
     else if (profile->scope == HL_SCOPE_INTERVAL)
         hl_page_paragraph(page, HL_INK_PLAIN, label, "%s of a job that %s", wall.text,
                           profile->state == HL_STATE_RUNNING ? "is still running" : "then ended");
+    else if (profile->is_steady)
+        hl_page_paragraph(page, HL_INK_PLAIN, label, "%s after warm-up", wall.text);
     else if (profile->state == HL_STATE_RUNNING)
         hl_page_paragraph(page, HL_INK_PLAIN, label, "%s so far, still running", wall.text);
     else if (profile->state == HL_STATE_EXITED)
@@ -101,6 +103,8 @@ static void add_wall_time(const hl_page *page, const hl_profile *profile)
                           signal_name(profile->status).text);
     else if (profile->was_stopped)
         hl_page_paragraph(page, HL_INK_PLAIN, label, "%s in the profiled block", wall.text);
+    else if (!profile->processes.count)
+        hl_page_paragraph(page, HL_INK_PLAIN, label, "none: nothing was recorded");
     else
         hl_page_paragraph(page, HL_INK_PLAIN, label, "at least %s", wall.text);
 }
@@ -139,30 +143,17 @@ static void add_coverage(const hl_page *page, const hl_report *report)
         hl_page_paragraph(page, HL_INK_PLAIN, label, "explain %s of the time", share.text);
 }
 
-static void add_steps(const hl_page *page, const hl_steps *steps)
-{
-    static const char label[] = "  Steps        ";
-    hl_cell count = hl_count_cell(steps->count), total = hl_duration_cell(steps->total_ns);
-    if (steps->steady.samples)
-        hl_page_paragraph(page, HL_INK_PLAIN, label, "%s in %s; p50 %s, p99 %s%s", count.text,
-                          total.text, hl_duration_cell(steps->steady.p50).text,
-                          hl_duration_cell(steps->steady.p99).text,
-                          steps->warmup_count ? " after the first" : "");
-    else
-        hl_page_paragraph(page, HL_INK_PLAIN, label, "%s in %s", count.text, total.text);
-}
-
 /* ---- What was going on at the end ---- */
 
-static void add_open_span(const hl_page *page, const hl_profile *profile, const hl_open_span *span,
+static void add_open_span(const hl_page *page, uint64_t run_start_unix_ns, const hl_open_span *span,
                           size_t repeats)
 {
     hl_buffer note = {0};
     if (repeats > 1)
         hl_buffer_printf(&note, "  (%s of them)", hl_count_cell(repeats).text);
-    else if (span->since_unix_ns >= profile->start_unix_ns && span->since_unix_ns)
+    else if (span->since_unix_ns >= run_start_unix_ns && span->since_unix_ns)
         hl_buffer_printf(&note, "  (began at %s)",
-                         hl_duration_cell(span->since_unix_ns - profile->start_unix_ns).text);
+                         hl_duration_cell(span->since_unix_ns - run_start_unix_ns).text);
     size_t indent = 4 + 2 * HL_MIN(span->depth, 6);
     hl_buffer_repeat(page->out, ' ', indent);
     hl_add_shortened(page->out, span->name, strlen(span->name), page->width - indent - note.size);
@@ -173,12 +164,14 @@ static void add_open_span(const hl_page *page, const hl_profile *profile, const 
 
 static void add_thread_heading(const hl_page *page, const hl_process *process, uint32_t thread_id)
 {
-    if (thread_id == process->pid || !thread_id)
-        hl_page_paragraph(page, HL_INK_PLAIN, "  ", "process %" PRIu32 ", %s", process->pid,
-                          thread_id ? "main thread" : "on no thread");
-    else
-        hl_page_paragraph(page, HL_INK_PLAIN, "  ", "process %" PRIu32 ", thread %" PRIu32,
-                          process->pid, thread_id);
+    hl_cell rank = {""}, thread = {"main thread"};
+    if (process->rank >= 0)
+        snprintf(rank.text, sizeof rank.text, "rank %" PRId32 ", ", process->rank);
+    if (thread_id != process->pid)
+        snprintf(thread.text, sizeof thread.text, thread_id ? "thread %" PRIu32 : "on no thread",
+                 thread_id);
+    hl_page_paragraph(page, HL_INK_PLAIN, "  ", "%sprocess %" PRIu32 ", %s", rank.text,
+                      process->pid, thread.text);
 }
 
 /* Of a deep stack, the outermost spans say where the job was, and the innermost what it was doing.
@@ -207,7 +200,8 @@ static void add_process_spans(const hl_page *page, const hl_profile *profile,
         hidden = 0;
         if (span == first || span[-1].thread_id != span->thread_id)
             add_thread_heading(page, process, span->thread_id);
-        add_open_span(page, profile, span, (size_t)(next - span));
+        add_open_span(page, profile->start_unix_ns - (uint64_t)process->clock_shift_ns, span,
+                      (size_t)(next - span));
         lines++;
     }
     more(page, "    ", hidden, "spans");
@@ -219,6 +213,14 @@ static size_t processes_with_open_spans(const hl_report *report)
     HL_EACH (process, report->processes)
         count += (*process)->open_spans.count != 0;
     return count;
+}
+
+static bool has_live_open_spans(const hl_report *report)
+{
+    HL_EACH (process, report->processes)
+        if ((*process)->open_spans.count && (*process)->is_live)
+            return true;
+    return false;
 }
 
 static void add_open_spans(const hl_page *page, const hl_report *report)
@@ -344,7 +346,7 @@ static void add_zone_tree(const hl_page *page, const hl_report *report)
         hl_table_row *row = hl_table_add(page, &table, call->name.text, call->name.length);
         row->ink = HL_INK_ZONE;
         row->indent = 2 * nesting;
-        row->cells[0] = call->count ? hl_count_cell(call->count) : (hl_cell){"open"};
+        row->cells[0] = call->count ? hl_count_cell(call->count) : (hl_cell){"-"};
         row->cells[1] = call->count ? hl_duration_cell(call->cpu_total_ns) : (hl_cell){"-"};
         row->cells[2] = hl_share_cell(call->cpu_total_ns, call->count ? wall_ns : 0, 1);
         has_nesting |= nesting > 0;
@@ -409,21 +411,21 @@ void hl_render_text(const hl_report *report, const hl_style *style, hl_buffer *o
     if (hl_was_killed(profile))
         add_kill(&page, report);
     add_wall_time(&page, profile);
-    if (profile->scope != HL_SCOPE_TRACE)
+    if (profile->scope != HL_SCOPE_TRACE && profile->processes.count)
         add_memory(&page, report);
     hl_text_allocator(&page, report);
     add_coverage(&page, report);
-    if (report->steps)
-        add_steps(&page, report->steps);
+    hl_text_steps(&page, report);
     hl_text_device(&page, report);
     hl_page_telemetry_summary(&page, &profile->telemetry);
+    hl_text_findings(&page, report);
     hl_page_gpu_table(&page, &profile->telemetry);
     add_exceptions(&page, report);
 
     if (!hl_was_killed(profile) && !profile->was_stopped && processes_with_open_spans(report)) {
         blank_line(&page);
         hl_page_paragraph(&page, HL_INK_BOLD, "", "Spans %s:",
-                          profile->state == HL_STATE_RUNNING ? "open now" : "that never ended");
+                          has_live_open_spans(report) ? "open now" : "that never ended");
         add_open_spans(&page, report);
     }
     hl_text_ranks(&page, report, style);
@@ -431,6 +433,7 @@ void hl_render_text(const hl_report *report, const hl_style *style, hl_buffer *o
         blank_line(&page);
     hl_render_table(report, style, out);
     hl_text_kernels(&page, report, style);
+    hl_text_layers(&page, report, style);
     if (!style->top && report->ranks.count < 2)
         add_zone_tree(&page, report);
     if (report->counters.count)

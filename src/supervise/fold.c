@@ -9,8 +9,12 @@
 /* Folding goes below the limit, so that the folded file is not rewritten for every process. */
 #define ROWS_AFTER_FOLDING (HL_MOST_EXITED_ROWS * 3 / 4)
 
+/* These come on top, so that a report has a row for each. */
+#define MOST_EXITED_RANKS 1024
+
 /* The lock alone will not do: on overlayfs it goes when the process closes its descriptors. */
-static bool read_if_exited(hl_view *view, const char *directory, const char *name, hl_path *path)
+static bool read_if_exited(hl_view *view, const hl_ring *ring, const char *directory,
+                           const char *name, hl_path *path)
 {
     if (hl_file_kind_of(name) != HL_FILE_PROCESS || hl_is_being_written(directory, name) ||
         hl_path_format(path, "%s/%s", directory, name) != HOTLAP_OK ||
@@ -18,21 +22,22 @@ static bool read_if_exited(hl_view *view, const char *directory, const char *nam
         return false;
     const hl_process_block *process = hl_process_in(view);
     hl_process_stat now;
-    if (!process->pid || !hl_procfs_stat((pid_t)process->pid, &now) ||
-        now.birth != process->birth || now.is_zombie)
+    bool is_ours = process->timeline_id == ring->header->id; /* other launchers may have joined */
+    if (is_ours && (!process->pid || !hl_procfs_stat((pid_t)process->pid, &now) ||
+                    now.birth != process->birth || now.is_zombie))
         return true;
     hl_view_free(view);
     return false;
 }
 
-void hl_seal_exited(const char *directory)
+void hl_seal_exited(const hl_ring *ring, const char *directory)
 {
     hl_strings names = {0};
     hl_list_directory(directory, &names);
     HL_EACH (name, names) {
         hl_view view;
         hl_path path;
-        if (!read_if_exited(&view, directory, *name, &path))
+        if (!read_if_exited(&view, ring, directory, *name, &path))
             continue;
         uint64_t checksum = hl_image_checksum(&view.image);
         int fd = open(path.text, O_WRONLY | O_CLOEXEC | O_NOFOLLOW);
@@ -50,11 +55,10 @@ void hl_seal_exited(const char *directory)
 static bool is_notable(const hl_view *view)
 {
     const hl_process_block *process = hl_process_in(view);
-    const hl_summary_block *summary = hl_view_next(view, NULL, HL_BLOCK_SUMMARY);
     const hl_source_block *source = hl_view_next(view, NULL, HL_BLOCK_SOURCE);
-    return process->rank >= 0 || process->failure[0] || summary->step_count ||
-           hl_view_text(view, HL_TOPIC_EXCEPTION) || hl_open_span_count(view) ||
-           (source && source->state == HL_SOURCE_FAILED);
+    return process->failure[0] || hl_view_next(view, NULL, HL_BLOCK_STEPS) ||
+           hl_view_next(view, NULL, HL_BLOCK_MODULE) || hl_view_text(view, HL_TOPIC_EXCEPTION) ||
+           hl_open_span_count(view) || (source && source->state == HL_SOURCE_FAILED);
 }
 
 static bool is_known(const hl_folder *folder, size_t known_count, const char *name)
@@ -65,7 +69,8 @@ static bool is_known(const hl_folder *folder, size_t known_count, const char *na
     return false;
 }
 
-static void find_exited(hl_folder *folder, const char *directory, pid_t command_pid)
+static void find_exited(hl_folder *folder, const hl_ring *ring, const char *directory,
+                        pid_t command_pid)
 {
     hl_strings names = {0};
     hl_list_directory(directory, &names);
@@ -74,7 +79,7 @@ static void find_exited(hl_folder *folder, const char *directory, pid_t command_
         hl_view view;
         hl_path path;
         if (hl_file_writer_pid(*name) == command_pid || is_known(folder, known_count, *name) ||
-            !read_if_exited(&view, directory, *name, &path))
+            !read_if_exited(&view, ring, directory, *name, &path))
             continue;
         const hl_process_block *process = hl_process_in(&view);
         hl_exited_file *file = HL_APPEND(folder->exited);
@@ -87,6 +92,7 @@ static void find_exited(hl_folder *folder, const char *directory, pid_t command_
                 .start_unix_ns = process->start_unix_ns,
                 .peak_rss_bytes = process->peak_rss_bytes,
                 .is_notable = is_notable(&view),
+                .is_rank = process->rank_source == HL_RANK_FROM_PYTORCH,
             };
             *name = NULL;
         }
@@ -99,6 +105,7 @@ static int compare_most_wanted_first(const void *left, const void *right)
 {
     const hl_exited_file *a = left, *b = right;
     int order = HL_COMPARE(a->is_merged, b->is_merged);
+    order = order ? order : HL_COMPARE(b->is_rank, a->is_rank);
     order = order ? order : HL_COMPARE(b->is_notable, a->is_notable);
     return order ? order : HL_COMPARE(b->start_unix_ns, a->start_unix_ns);
 }
@@ -159,30 +166,36 @@ static void remove_replaced(hl_folder *folder, const char *directory)
         }
         if (hl_path_format(&path, "%s/%s", directory, file->name) == HOTLAP_OK)
             unlink(path.text);
+        if (hl_path_format(&path, "%s/%.*s.steady", directory,
+                           (int)(strrchr(file->name, '.') - file->name), file->name) == HOTLAP_OK)
+            unlink(path.text);
         free(file->name);
     }
     folder->exited.count = kept;
 }
 
-hotlap_status hl_fold_exited(hl_folder *folder, const char *directory, hl_ring_block *ring,
+hotlap_status hl_fold_exited(hl_folder *folder, const char *directory, const hl_ring *ring,
                              hl_descendants *descendants)
 {
-    if (HL_LOAD(ring->process_files) > HL_MOST_EXITED_ROWS && descendants->known.count)
-        find_exited(folder, directory, descendants->known.items[0].pid);
-    if (folder->exited.count <= HL_MOST_EXITED_ROWS)
+    if (HL_LOAD(ring->shared->process_files) > HL_MOST_EXITED_ROWS && descendants->known.count)
+        find_exited(folder, ring, directory, descendants->known.items[0].pid);
+    size_t ranks = 0;
+    HL_EACH (file, folder->exited)
+        ranks += file->is_rank && ranks < MOST_EXITED_RANKS;
+    if (folder->exited.count <= ranks + HL_MOST_EXITED_ROWS)
         return HOTLAP_OK;
     if (!folder->sum.tally.base)
         HL_TRY(hl_sum_new(&folder->sum, &hl_live_limits));
 
     HL_SORT(folder->exited, compare_most_wanted_first);
-    for (size_t at = ROWS_AFTER_FOLDING; at < folder->exited.count; at++) {
+    for (size_t at = ranks + ROWS_AFTER_FOLDING; at < folder->exited.count; at++) {
         hl_exited_file *file = &folder->exited.items[at];
         if (file->is_merged || merge_file(folder, directory, file) != HOTLAP_OK)
             continue;
         uint64_t seen_peak = hl_descendants_forget(descendants, file->pid, file->birth);
         folder->peak_rss_bytes =
             HL_MAX(folder->peak_rss_bytes, HL_MAX(seen_peak, file->peak_rss_bytes));
-        HL_FETCH_ADD(ring->process_files, UINT32_MAX);
+        HL_FETCH_ADD(ring->shared->process_files, UINT32_MAX);
     }
 
     uint64_t id = hl_random_id();

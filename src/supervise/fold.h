@@ -3,7 +3,7 @@
 #ifndef HL_SUPERVISE_FOLD_H
 #define HL_SUPERVISE_FOLD_H
 
-#include "format/timeline.h"
+#include "record/ring.h"
 #include "supervise/descendants.h"
 #include "tally/merge.h"
 
@@ -11,6 +11,7 @@ typedef struct hl_exited_file {
     char *name;
     uint64_t id, birth, start_unix_ns, peak_rss_bytes;
     pid_t pid;
+    bool is_rank;
     bool is_notable; /* it has more to say than its totals */
     bool is_merged;  /* into the sum, and waiting for the folded file to be written */
 } hl_exited_file;
@@ -25,11 +26,11 @@ typedef struct hl_folder {
 
 /* Once more than HL_MOST_EXITED_ROWS processes have exited, merges the least telling into the one
  * folded file and removes theirs. A kill at any point leaves each counted exactly once. */
-hotlap_status hl_fold_exited(hl_folder *folder, const char *directory, hl_ring_block *ring,
+hotlap_status hl_fold_exited(hl_folder *folder, const char *directory, const hl_ring *ring,
                              hl_descendants *descendants);
 
 /* Gives each exited process's file a checksum, and takes back the space reserved for it. */
-void hl_seal_exited(const char *directory);
+void hl_seal_exited(const hl_ring *ring, const char *directory);
 
 void hl_folder_free(hl_folder *folder);
 

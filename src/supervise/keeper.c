@@ -2,10 +2,12 @@
 
 #include "base/procfs.h"
 #include "read/directory.h"
+#include "supervise/join.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -82,6 +84,7 @@ static hotlap_status write_end_in_place(const hl_keeper *keeper)
     run->ending = keeper->run.ending;
     run->status = keeper->run.status;
     run->peak_rss_bytes = keeper->run.peak_rss_bytes;
+    run->oom_kill_count = keeper->run.oom_kill_count;
     hl_image_header(&old.image)->heartbeat_unix_ns = 0;
     hl_image_header(&old.image)->checksum = hl_image_checksum(&old.image);
     bool is_written = hl_write_at(keeper->run_fd, old.image.bytes, old.image.size, 0);
@@ -142,7 +145,9 @@ static hotlap_status create_files(hl_keeper *keeper, const hl_keeper_options *op
     for (char *const *word = options->command; *word; word++)
         hl_buffer_add(&keeper->command, *word, strlen(*word) + 1);
     HL_TRY(write_run_file(keeper));
-    return hl_ring_create(&keeper->ring, keeper->live.text, options->timeline_bytes,
+    return hl_ring_create(&keeper->ring, keeper->live.text,
+                          options->joins ? hl_joined_timeline_bytes(options->timeline_bytes)
+                                         : options->timeline_bytes,
                           options->ring_options);
 }
 
@@ -154,10 +159,12 @@ hotlap_status hl_keeper_open(hl_keeper *keeper, const hl_keeper_options *options
         .run_id = hl_random_id(),
         .start_monotonic_ns = hl_monotonic_ns(),
         .run_fd = -1,
+        .oom_kills = hl_count_oom_kills(),
         .interval_ns = options->interval_ns,
     };
     if (options->directory) {
-        HL_TRY(hl_claim_directory(&keeper->claim, options->directory));
+        HL_TRY((options->joins ? hl_join_directory : hl_claim_directory)(&keeper->claim,
+                                                                         options->directory));
         hl_copy_text(keeper->shown.text, sizeof keeper->shown.text, options->directory);
     } else {
         HL_TRY(claim_new_directory(keeper));
@@ -209,7 +216,7 @@ void hl_keeper_note_start(hl_keeper *keeper, const hl_job *job)
 /* A fold that fails is tried again, and loses nothing meanwhile. */
 static void bound_exited_processes(hl_keeper *keeper)
 {
-    hl_fold_exited(&keeper->folder, keeper->live.text, keeper->ring.shared, &keeper->descendants);
+    hl_fold_exited(&keeper->folder, keeper->live.text, &keeper->ring, &keeper->descendants);
     hl_descendants_trim(&keeper->descendants, keeper->live.text);
 }
 
@@ -246,6 +253,10 @@ static void note_end(hl_keeper *keeper, const hl_job_end *end)
         (uint32_t)(is_signaled ? WTERMSIG(end->wait_status) : WEXITSTATUS(end->wait_status));
     keeper->run.wall_ns = end->monotonic_ns - keeper->start_monotonic_ns;
     keeper->run.peak_rss_bytes = end->peak_rss_bytes;
+    /* The whole machine's count says something only of a job that was killed. */
+    bool was_killed = keeper->run.status == (is_signaled ? SIGKILL : 128 + SIGKILL);
+    if (keeper->oom_kills.is_of_cgroup || was_killed)
+        keeper->run.oom_kill_count = hl_excess(hl_count_oom_kills().count, keeper->oom_kills.count);
 
     hl_descendants_update(&keeper->descendants, false);
     if (keeper->descendants.known.count && end->peak_is_its_own && end->peak_rss_bytes) {
@@ -259,7 +270,12 @@ static hotlap_status publish_everything(hl_keeper *keeper)
 {
     hotlap_status status = hl_publish(&keeper->publisher, &keeper->ring, keeper->live.text,
                                       keeper->claim.path.text, true);
-    if (status == HOTLAP_OK)
+    if (status == HOTLAP_OK && hl_recording_is_live(keeper->live.text))
+        hl_buffer_printf(
+            &keeper->failure,
+            "some processes outlived the command. What they do from now on is only in %s",
+            keeper->live.text);
+    else if (status == HOTLAP_OK)
         hl_remove_directory(keeper->live.text);
     else
         hl_buffer_printf(&keeper->failure, "%s. Everything is still in %s", hl_error(),
@@ -273,7 +289,7 @@ hotlap_status hl_keeper_close(hl_keeper *keeper, const hl_job_end *end)
     hl_monitor_follow(&keeper->monitor, &keeper->descendants);
     hl_monitor_finish(&keeper->monitor, &keeper->run);
     bound_exited_processes(keeper);
-    hl_seal_exited(keeper->live.text);
+    hl_seal_exited(&keeper->ring, keeper->live.text);
     hl_ring_finish(&keeper->ring);
     if (is_published(keeper))
         publish_everything(keeper);

@@ -8,10 +8,12 @@
 #include "supervise/fold.h"
 #include "supervise/job.h"
 #include "supervise/monitor.h"
+#include "supervise/oom.h"
 #include "supervise/publish.h"
 
 typedef struct hl_keeper_options {
     const char *directory; /* NULL for a new one under hl_runs_directory() */
+    bool joins;            /* other launchers add to the recording there */
     uint64_t timeline_bytes;
     uint32_t ring_options;
     uint64_t interval_ns; /* between readings of GPU memory; zero for the default */
@@ -30,6 +32,7 @@ typedef struct hl_keeper {
     hl_buffer command, failure;
 
     hl_descendants descendants;
+    hl_oom_kills oom_kills; /* at the start */
     uint64_t interval_ns;
     hl_monitor monitor;
     hl_folder folder;

@@ -78,7 +78,8 @@ static hotlap_status copy_all(hl_publisher *publisher, const hl_strings *names, 
     HL_TRY(copy_kind(publisher, names, HL_FILE_FOLDED, from, to, is_last));
     if (publisher->published.count > copy_count)
         remove_folded_copies(publisher, names, to);
-    return copy_kind(publisher, names, HL_FILE_PROCESS, from, to, is_last);
+    HL_TRY(copy_kind(publisher, names, HL_FILE_PROCESS, from, to, is_last));
+    return copy_kind(publisher, names, HL_FILE_STEADY, from, to, is_last);
 }
 
 hotlap_status hl_publish(hl_publisher *publisher, hl_ring *ring, const char *from, const char *to,

@@ -1,19 +1,6 @@
 #include "tally/series.h"
 
-#include "tally/histogram.h"
-
 #include <math.h>
-
-void hl_tally_step(hl_tally *tally, uint64_t ticks)
-{
-    hl_summary_block *summary = tally->summary;
-    if (summary->step_count) {
-        hl_histogram_add(tally, hl_block_at(tally->base, summary->step_row), ticks, 1);
-        summary->step_max_ticks = HL_MAX(summary->step_max_ticks, ticks);
-    }
-    summary->step_ticks += ticks;
-    summary->step_count++;
-}
 
 hl_counter_block *hl_tally_counter(hl_tally *tally, const hl_name *name)
 {

@@ -1,10 +1,8 @@
-/* What a process reports beside its spans: steps and counters. */
+/* Counters: named series of values that a process reports. */
 #ifndef HL_TALLY_SERIES_H
 #define HL_TALLY_SERIES_H
 
 #include "tally/tally.h"
-
-void hl_tally_step(hl_tally *tally, uint64_t ticks);
 
 /* The counter of this name, added if need be. NULL when there is no room. */
 hl_counter_block *hl_tally_counter(hl_tally *tally, const hl_name *name);

@@ -116,11 +116,6 @@ bool hl_tally_init(hl_tally *tally, char *base, uint64_t capacity, const hl_tall
         return false;
     hl_tally_commit(tally, tally->summary);
 
-    hl_row_block *step_row = hl_tally_draft(tally, HL_BLOCK_ROW, sizeof *step_row);
-    if (!step_row)
-        return false;
-    tally->summary->step_row = hl_tally_commit(tally, step_row);
-
     tally->overflow_name =
         add_name(tally, HL_KIND_ZONE, HL_NAME_IS_OVERFLOW, OVERFLOW_TEXT, strlen(OVERFLOW_TEXT));
     return tally->overflow_name != 0;

@@ -9,6 +9,11 @@ pytest.register_assert_rewrite("support")
 
 from support import environment  # noqa: E402
 
+# A shell's background jobs ignore these, and the programs under test would inherit that.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+
 
 @pytest.fixture(autouse=True)
 def _clean_slate(tmp_path, monkeypatch):

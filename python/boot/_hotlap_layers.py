@@ -1,0 +1,233 @@
+"""Tells libhotlap of each nn.Module and its calls, by wrapping `Module._call_impl`.
+
+Hooks would do the same, but break graphs under torch.compile. Nothing here keeps a module or a
+tensor alive, or changes one.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import gc
+import sys
+import weakref
+from typing import Any
+
+import _hotlap_hooks
+
+_training = _hotlap_hooks._sibling("_hotlap_training")
+
+_MOST_SEARCHES = 8  # of the whole heap, for the module that holds one that was called
+_MOST_NESTING = 8  # of an output's containers
+_PROBES = 4
+
+_library = _hotlap_hooks._load_library()
+_enter, _leave = _library.hotlap_layers_enter, _library.hotlap_layers_leave
+_leave.argtypes = [ctypes.c_uint64]
+_library.hotlap_layers_weigh.argtypes = [ctypes.c_int32, ctypes.c_uint64]
+
+_torch: Any = None
+_is_on = False
+_wrapper: Any = None
+_searches = 0
+
+# By a module's id. A handle of None is for one that a layer made on the spot, and is part of it.
+_handles: dict[int, int | None] = {}
+_watchers: dict[int, weakref.ref[Any]] = {}
+_models: dict[str, list[weakref.ref[Any]]] = {}  # by type, with the dead ones' places to be reused
+_unweighed: dict[int, weakref.ref[Any]] = {}  # lazy modules have no sizes before their first call
+
+
+# ---- Sizes ----
+
+
+def _tensor_bytes(tensor: Any) -> int:
+    try:
+        return int(tensor.nbytes)
+    except Exception:  # sparse, or without storage
+        return 0
+
+
+def _output_bytes(output: Any, seen: set[int], depth: int = 0) -> int:
+    if id(output) in seen or depth > _MOST_NESTING:
+        return 0
+    seen.add(id(output))
+    kind = type(output)
+    if issubclass(kind, _torch.Tensor):
+        return _tensor_bytes(output)
+    if issubclass(kind, dict):
+        parts: Any = dict.values(output)
+    elif issubclass(kind, (tuple, list)):
+        parts = output
+    elif hasattr(kind, "__dataclass_fields__"):
+        parts = [getattr(output, name, None) for name in kind.__dataclass_fields__]
+    else:
+        return 0
+    return sum([_output_bytes(part, seen, depth + 1) for part in parts])
+
+
+def _weigh(module: Any) -> None:
+    parameters = list(module.parameters())
+    if any([isinstance(each, _torch.nn.UninitializedParameter) for each in parameters]):
+        _unweighed[id(module)] = weakref.ref(module)
+    size = sum([_tensor_bytes(each) for each in parameters])
+    _library.hotlap_layers_weigh(_handles.get(id(module)) or 0, size)
+
+
+def _weigh_again() -> None:
+    references = list(_unweighed.values())
+    _unweighed.clear()
+    for reference in references:
+        if reference() is not None:
+            _weigh(reference())
+
+
+# ---- Names ----
+
+
+def _is_compiled(module: Any) -> bool:
+    return "_orig_mod" in module._modules or module._compiled_call_impl is not None
+
+
+def _outermost_holder(module: Any) -> Any:
+    """Lightning, for one, calls a model's parts and never the model."""
+    global _searches
+    if _searches >= _MOST_SEARCHES or next(module.parameters(), None) is None:
+        return module
+    _searches += 1
+    holders: dict[int, Any] = {}
+    for candidate in gc.get_objects():
+        if issubclass(type(candidate), _torch.nn.Module):
+            children = vars(candidate).get("_modules") or {}
+            if "_orig_mod" not in children:
+                holders.update({id(child): candidate for child in children.values()})
+    while id(module) in holders:
+        module = holders.pop(id(module))
+    return module
+
+
+def _name_model(model: Any) -> str:
+    kind = type(model._modules.get("_orig_mod", model)).__name__
+    namesakes = _models.setdefault(kind, [])
+    living = [reference() for reference in namesakes]
+    places = [at for at, other in enumerate(living) if other is model]
+    places += [at for at, other in enumerate(living) if other is None]
+    place = places[0] if places else len(living)
+    namesakes[place : place + 1] = [weakref.ref(model)]
+    return f"{kind}#{place + 1}" if place else kind
+
+
+def _remember(module: Any, handle: int | None) -> None:
+    key = id(module)
+
+    def forget(_: object, tables: Any = (_handles, _watchers)) -> None:
+        for table in tables:
+            table.pop(key, None)
+
+    _watchers[key] = weakref.ref(module, forget)
+    _handles[key] = handle
+
+
+def _define_model(model: Any) -> None:
+    handles: dict[str, int] = {}
+    for name, module in model.named_modules():
+        parent = handles.get(name.rpartition(".")[0], 0) if name else 0
+        handle = 0
+        if parent or not name:
+            texts = (name or _name_model(model), type(module).__name__)
+            encoded = [_hotlap_hooks._encode(text) for text in texts]
+            handle = _library.hotlap_layers_define(parent, *encoded, _is_compiled(module))
+        handles[name] = handle
+        if _handles.get(id(module)) is None:
+            _remember(module, handle)
+            _weigh(module)
+
+
+def _define(module: Any) -> int | None:
+    """Gives the module's handle, or None if its time is to stay with its caller."""
+    if _training.compile_depth:
+        return None
+    try:
+        is_inside = not _library.hotlap_layers_is_outside()
+        model = _outermost_holder(module)
+        if not is_inside or model is not module or next(module.parameters(), None) is not None:
+            _define_model(model)
+        if id(module) not in _handles:
+            _remember(module, None)
+    except Exception:
+        pass
+    return _handles.get(id(module))
+
+
+# ---- Calls ----
+
+
+def _wrap(call_impl: Any) -> Any:
+    is_compiling = _training.find_is_compiling(_torch)
+    tensor_type, handles = _torch.Tensor, _handles
+
+    @functools.wraps(call_impl)
+    def _call_impl(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if is_compiling() or not _is_on:
+            return call_impl(self, *args, **kwargs)
+        handle = handles[id(self)] if id(self) in handles else _define(self)
+        if handle is not None and not _enter(handle):  # it is from an earlier recording
+            handles.clear()
+            handle = _define(self)
+            handle = handle if handle is not None and _enter(handle) else None
+        if handle is None:
+            return call_impl(self, *args, **kwargs)
+
+        size = 0
+        try:
+            output = call_impl(self, *args, **kwargs)
+            is_plain = type(output) is tensor_type
+            size = _tensor_bytes(output) if is_plain else _output_bytes(output, set())
+            return output
+        finally:
+            _leave(size)
+            if _unweighed and _library.hotlap_layers_is_outside():
+                _weigh_again()
+
+    return _call_impl
+
+
+def prepare(torch: Any) -> None:
+    """Finds where a record has its sequence number, before the operators are hooked."""
+    global _torch
+    _torch = torch
+    if not _library.hotlap_layers_begin_check():
+        return
+    try:
+        with _torch.inference_mode(False), _torch.enable_grad():
+            tensor = _torch.empty(0, device="cpu", dtype=_torch.float32, requires_grad=True)
+            for _ in range(_PROBES):
+                tensor.neg()
+    finally:
+        _library.hotlap_layers_end_check()
+
+
+def _switch_on(torch: Any) -> None:
+    global _wrapper
+    module_type = torch.nn.Module
+    if _wrapper is None:
+        _wrapper = _wrap(module_type._call_impl)
+        ours = [each for each in vars(sys.modules[__name__]).values() if type(each) is type(_wrap)]
+        _training.hide_from_compiler(_wrapper, _hotlap_hooks._encode, *ours)
+    if module_type._call_impl is _wrapper.__wrapped__:
+        module_type._call_impl = _wrapper
+
+
+def switch(torch: Any, is_on: bool) -> None:
+    global _is_on, _searches
+    failure = None
+    if is_on and not _is_on:
+        _searches = 0
+        try:
+            _switch_on(torch)
+        except Exception as error:
+            failure = _hotlap_hooks._encode(f"this PyTorch's modules cannot be wrapped: {error!r}")
+    elif not is_on and _wrapper is not None and torch.nn.Module._call_impl is _wrapper:
+        torch.nn.Module._call_impl = _wrapper.__wrapped__
+    _is_on = is_on and failure is None
+    _library.hotlap_layers_switch(is_on, failure)

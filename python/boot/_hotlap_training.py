@@ -1,0 +1,107 @@
+"""Tells libhotlap what PyTorch's records do not show: which optimizer steps, when the compiler
+runs, and this process's rank. A PyTorch that lacks one of the places used here goes without it."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from ctypes import c_uint64
+from typing import Any
+
+import _hotlap_hooks
+
+_optimizer_hook: Any = None
+_rank: tuple[int, int, int] | None = None  # and the world's size, and the process that has it
+_is_installed = False
+compile_depth = 0
+
+
+def find_is_compiling(torch: Any) -> Any:
+    """The function that is true in code that the compiler is tracing."""
+    return getattr(getattr(torch, "compiler", None), "is_compiling", torch._utils.is_compiling)
+
+
+def hide_from_compiler(*functions: Any) -> None:
+    """Keeps the compiler from taking them for code to compile, once it is imported."""
+
+    def skip(code: Any) -> None:
+        sys.modules["torch._dynamo.eval_frame"].skip_code(code)
+        for constant in code.co_consts:
+            if isinstance(constant, type(code)):
+                skip(constant)
+
+    def skip_all(_: object) -> None:
+        for function in functions:
+            skip(function.__code__)
+
+    _hotlap_hooks.after_import("torch._dynamo", skip_all)
+
+
+def _watch_compiler(dynamo: Any) -> None:
+    compile_frame = dynamo.convert_frame._compile
+
+    @functools.wraps(compile_frame)
+    def _compile(*args: Any, **kwargs: Any) -> Any:
+        global compile_depth
+        compile_depth += 1
+        _hotlap_hooks._call("hotlap_pytorch_begin_compile")
+        try:
+            return compile_frame(*args, **kwargs)
+        finally:
+            _hotlap_hooks._call("hotlap_pytorch_end_compile")
+            compile_depth -= 1
+
+    dynamo.convert_frame._compile = _compile
+
+
+def _watch_optimizers(torch: Any) -> Any:
+    is_compiling = find_is_compiling(torch)
+    note = _hotlap_hooks._load_library().hotlap_pytorch_note_optimizer
+    note.argtypes = [c_uint64]
+
+    def note_optimizer(optimizer: object, args: object, kwargs: object) -> None:
+        if not is_compiling():
+            note(id(optimizer))
+
+    hide_from_compiler(note_optimizer)
+    return sys.modules["torch.optim.optimizer"].register_optimizer_step_pre_hook(note_optimizer)
+
+
+def _note_group(group: Any) -> None:
+    global _rank
+    try:
+        _rank = (group.rank(), group.size(), os.getpid())
+    except Exception:  # no group, or none that this process is in
+        return
+    _hotlap_hooks._call("hotlap_note_rank", *_rank[:2])
+
+
+def _watch_rank(c10d: Any) -> None:
+    set_default_group = c10d._update_default_pg
+
+    @functools.wraps(set_default_group)
+    def _update_default_pg(pg: Any) -> Any:
+        _note_group(pg)
+        return set_default_group(pg)
+
+    c10d._update_default_pg = _update_default_pg
+    _note_group(c10d.GroupMember.WORLD)
+
+
+def follow_recording(torch: Any, is_recording: bool) -> None:
+    global _is_installed, _optimizer_hook
+    if not is_recording:
+        if _optimizer_hook is not None:
+            _optimizer_hook.remove()
+        _optimizer_hook = None
+        return
+
+    if not _is_installed:
+        _is_installed = True
+        _hotlap_hooks.after_import("torch._dynamo", _watch_compiler)
+        _hotlap_hooks.after_import("torch.distributed.distributed_c10d", _watch_rank)
+    elif _rank is not None and _rank[2] == os.getpid():
+        _hotlap_hooks._call("hotlap_note_rank", *_rank[:2])
+    if _optimizer_hook is None:
+        _optimizer_hook = _watch_optimizers(torch)

@@ -1,0 +1,311 @@
+#include "record/layers.h"
+
+#include "record/context.h"
+
+enum {
+    MOST_DEPTH = 256,
+    MOST_TEXT_BYTES = 1024,
+    HISTORY_LENGTH = 1 << 16, /* two entries at most for each call that awaits its backward pass */
+    GENERATIONS = 1 << (31 - HL_WORD_NODE_BITS)
+};
+
+typedef struct layer_frame {
+    hl_offset layer; /* zero for a node of no layer */
+    hl_pass pass;
+    bool is_compiled;
+    uint32_t unlisted; /* calls and nodes inside it that have no frame */
+} layer_frame;
+
+/* Nodes from `sequence` on were made in `layer`. */
+typedef struct layer_change {
+    uint64_t sequence;
+    hl_offset layer;
+} layer_change;
+
+typedef struct hl_layer_stack {
+    layer_frame frames[MOST_DEPTH + 1]; /* the first is no layer */
+    size_t depth, node_depth;
+    uint64_t since;
+    hl_offset latest_node_layer;
+    bool has_own_forward; /* not only those that a backward pass repeated */
+    uint64_t change_count;
+    layer_change changes[HISTORY_LENGTH];
+} layer_stack;
+
+static void *block_at(const hl_session *session, hl_offset offset)
+{
+    return hl_block_at(session->store.tally.base, offset);
+}
+
+/* ---- Modules ---- */
+
+static hl_module handle_of(const hl_session *session, hl_offset module)
+{
+    return (hl_module)(session->generation % GENERATIONS << HL_WORD_NODE_BITS |
+                       module / HL_BLOCK_ALIGN);
+}
+
+static hl_offset module_of(const hl_session *session, hl_module handle)
+{
+    hl_offset offset = (hl_offset)handle % (1u << HL_WORD_NODE_BITS) * HL_BLOCK_ALIGN;
+    bool is_ours = offset && handle == handle_of(session, offset) &&
+                   offset < hl_tally_size(&session->store.tally) &&
+                   ((hl_block *)block_at(session, offset))->type == HL_BLOCK_MODULE;
+    return is_ours ? offset : 0;
+}
+
+static hl_offset add_module(hl_session *session, hl_offset parent, const char *name,
+                            const char *type, uint32_t flags)
+{
+    size_t name_length = strnlen(name, MOST_TEXT_BYTES),
+           type_length = strnlen(type, MOST_TEXT_BYTES);
+    uint64_t key = hl_hash_bytes(name, name_length, parent) ^ hl_hash_bytes(type, type_length, 1);
+    hl_offset known = (hl_offset)hl_map_get(&session->layers, key);
+    if (known || !hl_map_reserve(&session->layers))
+        return known;
+
+    hl_tally *tally = &session->store.tally;
+    hl_module_block *module = hl_tally_draft_within_limit(
+        tally, HL_BLOCK_MODULE, sizeof *module + name_length + type_length + 2);
+    if (!module)
+        return 0;
+    module->parent = parent;
+    module->flags = flags;
+    module->name_length = (uint16_t)name_length;
+    module->type_length = (uint16_t)type_length;
+    memcpy(module->text, name, name_length);
+    memcpy(module->text + name_length + 1, type, type_length);
+    known = hl_tally_commit(tally, module);
+    hl_map_put(&session->layers, key, known);
+    return known;
+}
+
+hl_module hl_define_module(hl_module parent, const char *name, const char *type, uint32_t flags)
+{
+    hl_lock();
+    hl_session *session = hl_session_current();
+    hl_offset above = session ? module_of(session, parent) : 0;
+    hl_offset module =
+        session && (above || !parent) ? add_module(session, above, name, type, flags) : 0;
+    hl_module handle = module ? handle_of(session, module) : 0;
+    hl_unlock();
+    return handle;
+}
+
+void hl_weigh_module(hl_module module, uint64_t parameter_bytes)
+{
+    hl_lock();
+    hl_session *session = hl_session_current();
+    hl_offset offset = session ? module_of(session, module) : 0;
+    if (offset)
+        ((hl_module_block *)block_at(session, offset))->parameter_bytes = parameter_bytes;
+    hl_unlock();
+}
+
+static hl_offset layer_for(hl_session *session, hl_offset module, hl_offset caller)
+{
+    uint64_t key = hl_hash_number((uint64_t)caller << 32 | module);
+    hl_offset known = (hl_offset)hl_map_get(&session->layers, key);
+    hl_layer_block *layer =
+        !known && hl_map_reserve(&session->layers)
+            ? hl_tally_draft_within_limit(&session->store.tally, HL_BLOCK_LAYER, sizeof *layer)
+            : NULL;
+    if (layer) {
+        layer->module = module;
+        layer->caller = caller;
+        known = hl_tally_commit(&session->store.tally, layer);
+        hl_map_put(&session->layers, key, known);
+    }
+    return known;
+}
+
+/* ---- The stack, with the lock held ---- */
+
+static layer_stack *stack_of(hl_thread *thread)
+{
+    if (!thread->layers)
+        thread->layers = calloc(1, sizeof *thread->layers);
+    return thread->layers;
+}
+
+static layer_frame *innermost(layer_stack *stack)
+{
+    return &stack->frames[stack->depth];
+}
+
+static void charge_innermost(hl_thread *thread)
+{
+    layer_stack *stack = thread->layers;
+    const layer_frame *frame = innermost(stack);
+    uint64_t now = hl_session_now(thread->session);
+    if (frame->layer)
+        ((hl_layer_block *)block_at(thread->session, frame->layer))->ticks[frame->pass] +=
+            hl_excess(now, stack->since);
+    stack->since = now;
+}
+
+static void show_innermost(hl_thread *thread)
+{
+    thread->layer = innermost(thread->layers)->layer;
+    thread->is_layer_backward = innermost(thread->layers)->pass == HL_BACKWARD;
+}
+
+static void push(hl_thread *thread, layer_frame frame)
+{
+    charge_innermost(thread);
+    thread->layers->frames[++thread->layers->depth] = frame;
+    show_innermost(thread);
+}
+
+/* The frame that ends, or NULL if this call or node had none. */
+static const layer_frame *pop(hl_thread *thread, hl_pass pass)
+{
+    layer_stack *stack = thread->layers;
+    layer_frame *frame = stack ? innermost(stack) : NULL;
+    if (frame && frame->unlisted) {
+        frame->unlisted--;
+        return NULL;
+    }
+    if (!frame || !stack->depth || frame->pass != pass)
+        return NULL;
+    charge_innermost(thread);
+    stack->depth--;
+    show_innermost(thread);
+    return frame;
+}
+
+/* ---- Whose a backward node is ---- */
+
+static void note_change(layer_stack *stack, uint64_t sequence)
+{
+    const layer_change *latest = &stack->changes[(stack->change_count - 1) % HISTORY_LENGTH];
+    if (stack->change_count && sequence <= latest->sequence)
+        /* Either no node was made meanwhile, or a new thread has the lane and counts from zero. */
+        stack->change_count = sequence == latest->sequence ? stack->change_count - 1 : 0;
+    stack->changes[stack->change_count++ % HISTORY_LENGTH] =
+        (layer_change){sequence, innermost(stack)->layer};
+}
+
+static hl_offset maker_of(const layer_stack *stack, uint64_t sequence)
+{
+    uint64_t oldest = hl_excess(stack->change_count + 1, HISTORY_LENGTH);
+    uint64_t low = oldest, high = stack->change_count;
+    while (low < high) {
+        uint64_t middle = low + (high - low) / 2;
+        if (stack->changes[middle % HISTORY_LENGTH].sequence <= sequence)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low > oldest ? stack->changes[(low - 1) % HISTORY_LENGTH].layer : 0;
+}
+
+/* ---- Forward ---- */
+
+static void enter(hl_thread *thread, layer_stack *stack, hl_offset offset, uint64_t sequence)
+{
+    hl_session *session = thread->session;
+    layer_frame *caller = innermost(stack);
+    if (caller->is_compiled || caller->unlisted) {
+        caller->unlisted++;
+        return;
+    }
+
+    /* A call that a checkpoint repeats belongs where it was the first time. */
+    hl_module_block *module = block_at(session, offset);
+    hl_offset layer = 0;
+    if (offset && stack->depth < MOST_DEPTH)
+        layer = caller->pass == HL_BACKWARD && module->latest_layer
+                    ? module->latest_layer
+                    : layer_for(session, offset, caller->layer);
+    if (!layer) {
+        hl_tally_lose(&session->store.tally, HL_LOST_LAYERS, 1);
+        caller->unlisted++;
+        return;
+    }
+    module->latest_layer = layer;
+    if (!stack->node_depth) {
+        stack->has_own_forward = true;
+        session->forward_layers = stack;
+    }
+    push(thread, (layer_frame){layer, HL_FORWARD, module->flags & HL_MODULE_IS_COMPILED, 0});
+    note_change(stack, sequence);
+}
+
+bool hl_enter_layer(hl_module module, uint64_t sequence)
+{
+    hl_thread *thread = hl_thread_ready();
+    if (!thread)
+        return true;
+    hl_lock();
+    hl_offset offset = module_of(thread->session, module);
+    if ((offset || !module) && stack_of(thread))
+        enter(thread, thread->layers, offset, sequence);
+    hl_unlock();
+    hl_context_changed();
+    return offset || !module;
+}
+
+void hl_leave_layer(uint64_t output_bytes, uint64_t sequence)
+{
+    hl_thread *thread = hl_thread_ready();
+    if (!thread)
+        return;
+    hl_lock();
+    const layer_frame *left = pop(thread, HL_FORWARD);
+    if (left) {
+        hl_layer_block *layer = block_at(thread->session, left->layer);
+        layer->count++;
+        layer->activation_bytes = HL_MAX(layer->activation_bytes, output_bytes);
+        note_change(thread->layers, sequence);
+    }
+    hl_unlock();
+    hl_context_changed();
+}
+
+bool hl_is_outside_layers(void)
+{
+    const layer_stack *stack = hl_this_thread->layers;
+    return !stack || !stack->depth;
+}
+
+/* ---- Backward ---- */
+
+/* A node that adds up a parameter's gradient has no number, and runs right after the node that made
+ * the gradient, so each starts as the previous one's. */
+void hl_enter_node(hl_thread *thread)
+{
+    hl_lock();
+    layer_stack *stack = stack_of(thread);
+    if (stack && (stack->depth == MOST_DEPTH || innermost(stack)->unlisted)) {
+        innermost(stack)->unlisted++;
+    } else if (stack) {
+        stack->node_depth++;
+        push(thread, (layer_frame){.layer = stack->latest_node_layer, .pass = HL_BACKWARD});
+    }
+    hl_unlock();
+}
+
+/* With a GPU, backward runs on a thread that made no nodes but those of repeated calls. */
+void hl_number_node(hl_thread *thread, uint64_t sequence)
+{
+    hl_lock();
+    layer_stack *stack = thread->layers;
+    if (stack && innermost(stack)->pass == HL_BACKWARD && !innermost(stack)->unlisted) {
+        const layer_stack *maker = stack->has_own_forward || stack->node_depth > 1
+                                       ? stack
+                                       : thread->session->forward_layers;
+        innermost(stack)->layer = stack->latest_node_layer = maker ? maker_of(maker, sequence) : 0;
+        show_innermost(thread);
+    }
+    hl_unlock();
+    hl_context_changed();
+}
+
+void hl_leave_node(hl_thread *thread)
+{
+    hl_lock();
+    if (pop(thread, HL_BACKWARD))
+        thread->layers->node_depth--;
+    hl_unlock();
+}

@@ -1,0 +1,25 @@
+/* Steps as the job runs: the session's stepper, and what follows when a step ends. */
+#ifndef HL_RECORD_STEPS_H
+#define HL_RECORD_STEPS_H
+
+#include "record/session.h"
+
+/* ---- Without the lock ---- */
+
+/* Begin a cue before its span, and end it after, so that a step holds the whole span. */
+void hl_cue_begin(hl_cue cue, uint64_t name_hash);
+void hl_cue_end(hl_cue cue);
+
+/* For the last snapshot of a recording, and for the end of the process. */
+void hl_steps_finish(void);
+
+/* ---- With the lock held ---- */
+
+void hl_note_open_steps(hl_window *window, const hl_stepper *stepper, uint64_t now);
+
+/* Adds to a window's baseline the steps that were under way when it opened. */
+void hl_add_cut_steps(hl_buffer *baseline, const hl_window *window);
+
+void hl_steady_free(hl_steady *steady);
+
+#endif

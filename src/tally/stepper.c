@@ -1,0 +1,429 @@
+#include "tally/stepper.h"
+
+/* ---- The clock ---- */
+
+/* The time since the last change counts as `past`, which may differ from what it began as. */
+static void change_phase(hl_stepper *stepper, hl_phase past, hl_phase next, uint64_t now)
+{
+    stepper->clock.of[past] += hl_excess(now, stepper->since);
+    stepper->since = HL_MAX(stepper->since, now);
+    HL_STORE(stepper->phase, next);
+    HL_STORE(stepper->follows_data, false);
+}
+
+static bool is_in_node(const hl_stepper *stepper)
+{
+    return HL_LOAD(stepper->node_since) > HL_LOAD(stepper->node_until);
+}
+
+/* A collective that runs beside the backward pass keeps nobody waiting. */
+static void settle_collectives(hl_stepper *stepper, uint64_t now)
+{
+    uint64_t since = HL_MAX(stepper->collective_since, HL_LOAD(stepper->node_until));
+    if (stepper->collective_depth && !is_in_node(stepper))
+        stepper->clock.of[HL_STEP_COLLECTIVE] += hl_excess(now, since);
+    stepper->collective_since = now;
+}
+
+hl_step_figures hl_stepper_clock(const hl_stepper *stepper, uint64_t now)
+{
+    hl_step_figures clock = stepper->clock;
+    clock.of[stepper->phase] += hl_excess(now, stepper->since);
+    return clock;
+}
+
+/* ---- Tracks ---- */
+
+static void restart(hl_stepper *stepper, hl_step_track *track)
+{
+    track->has_begun = true;
+    track->open = (hl_step){.start_ticks = stepper->since};
+    track->mark = stepper->clock;
+}
+
+static void add_gap(hl_step_track *track, uint64_t from, uint64_t until)
+{
+    size_t latest = (track->gap_count - 1) % HL_REMEMBERED_GAPS;
+    if (!track->gap_count || track->gaps[latest].until_ticks != from) {
+        latest = track->gap_count++ % HL_REMEMBERED_GAPS;
+        track->gaps[latest].from_ticks = from;
+    }
+    track->gaps[latest].until_ticks = until;
+}
+
+/* At the last change of phase. */
+static void end_step(hl_stepper *stepper, hl_step_source source, bool joins_latest)
+{
+    hl_step_track *track = &stepper->tracks[source];
+    hl_step step = track->open;
+    hl_step_figures host = stepper->clock;
+    hl_figures_subtract(&host, &track->mark);
+    hl_figures_add(&step.figures, &host);
+    step.end_ticks = stepper->since;
+    restart(stepper, track);
+    if (!track->steps && !(track->steps = hl_tally_steps(stepper->tally, source))) {
+        hl_tally_lose(stepper->tally, HL_LOST_NO_ROOM, 1);
+        return;
+    }
+
+    hl_steps_block *steps = track->steps;
+    if (joins_latest && steps->count)
+        hl_steps_extend_latest(steps, &step);
+    else
+        hl_steps_add(stepper->tally, steps, &step);
+    steps->evaluation_ticks = track->evaluation_ticks;
+    steps->rss_bytes = stepper->rss_bytes;
+    steps->allocated_bytes = stepper->allocated_bytes;
+    if (stepper->finds_warmup)
+        hl_steps_judge_warmup(steps);
+    stepper->ended |= 1u << source;
+}
+
+/* Takes the batch that has just ended out of the step that is under way. */
+static void leave_out_batch(hl_stepper *stepper, hl_step_track *track)
+{
+    const hl_step_track *batch = &stepper->tracks[HL_STEPS_BATCH];
+    hl_step_figures spent = stepper->clock;
+    hl_figures_subtract(&spent, &batch->mark);
+    hl_figures_add(&track->mark, &spent);
+    hl_figures_subtract(&track->open.figures, &batch->open.figures);
+    add_gap(track, batch->open.start_ticks, stepper->since);
+    track->evaluation_ticks += hl_phases_sum(spent.of);
+    if (track->steps)
+        track->steps->evaluation_ticks = track->evaluation_ticks;
+    if (!memcmp(&track->mark, &stepper->clock, HL_PHASES * sizeof(uint64_t)))
+        track->open.start_ticks = stepper->since;
+    track->open.longest_self_ticks = track->open.longest_node = 0;
+}
+
+static void end_batch(hl_stepper *stepper)
+{
+    if (!stepper->batch_has_forward && !stepper->batch_has_training)
+        return;
+    if (!stepper->batch_has_training) {
+        leave_out_batch(stepper, &stepper->tracks[HL_STEPS_OPTIMIZER]);
+        leave_out_batch(stepper, &stepper->tracks[HL_STEPS_BACKWARD]);
+    }
+    end_step(stepper, HL_STEPS_BATCH, false);
+    stepper->batch_has_forward = stepper->batch_has_training = false;
+}
+
+/* Optimizers that each step once, with no batch fetched between them, make one step. */
+static void end_optimizer_step(hl_stepper *stepper)
+{
+    bool joins = stepper->optimizer_count != 0;
+    for (size_t at = 0; at < stepper->optimizer_count; at++)
+        joins &= stepper->optimizers[at] != stepper->optimizer;
+    size_t place = joins ? HL_MIN(stepper->optimizer_count, HL_MOST_OPTIMIZERS - 1) : 0;
+    stepper->optimizers[place] = stepper->optimizer;
+    stepper->optimizer_count = place + 1;
+    end_step(stepper, HL_STEPS_OPTIMIZER, joins);
+}
+
+/* ---- Phases ---- */
+
+static hl_phase phase_at_rest(const hl_stepper *stepper)
+{
+    return HL_LOAD(stepper->optimizer_depth) ? HL_PHASE_OPTIMIZER : HL_PHASE_OTHER;
+}
+
+/* Nothing marks the last node of a backward pass, so its end is known only from the next cue. */
+static void leave_backward(hl_stepper *stepper, uint64_t now)
+{
+    if (stepper->phase != HL_PHASE_BACKWARD)
+        return;
+    change_phase(stepper, HL_PHASE_BACKWARD, phase_at_rest(stepper),
+                 is_in_node(stepper) ? now : HL_MIN(now, HL_LOAD(stepper->node_until)));
+    end_step(stepper, HL_STEPS_BACKWARD, false);
+}
+
+/* Start-up, before the first cue, is no part of a step that hotlap finds by itself. */
+static void begin_tracks(hl_stepper *stepper, uint64_t now)
+{
+    if (stepper->tracks[HL_STEPS_OPTIMIZER].has_begun)
+        return;
+    change_phase(stepper, stepper->phase, stepper->phase, now);
+    restart(stepper, &stepper->tracks[HL_STEPS_OPTIMIZER]);
+    restart(stepper, &stepper->tracks[HL_STEPS_BACKWARD]);
+}
+
+static void begin_data(hl_stepper *stepper, uint64_t thread, uint64_t now)
+{
+    /* A thread that fetches in the background keeps nobody waiting. */
+    if (thread != (stepper->data_depth ? stepper->data_thread : stepper->driver) &&
+        (stepper->data_depth || stepper->driver))
+        return;
+    stepper->data_thread = thread;
+    if (stepper->data_depth++)
+        return;
+    leave_backward(stepper, now);
+    change_phase(stepper, stepper->phase, HL_PHASE_DATA, now);
+    if (stepper->tracks[HL_STEPS_BATCH].has_begun) {
+        end_batch(stepper);
+    } else {
+        restart(stepper, &stepper->tracks[HL_STEPS_BATCH]);
+        stepper->batch_has_forward = stepper->batch_has_training = false;
+    }
+    stepper->has_forward = false;
+    stepper->optimizer_count = 0;
+}
+
+static void begin_forward(hl_stepper *stepper, uint64_t thread, uint64_t now)
+{
+    leave_backward(stepper, now);
+    change_phase(stepper, stepper->follows_data ? HL_PHASE_FORWARD : stepper->phase,
+                 HL_PHASE_FORWARD, now);
+    stepper->has_forward = stepper->batch_has_forward = true;
+    stepper->driver = thread;
+}
+
+/* With no sign of a forward pass, whatever came just before was one. */
+static void begin_backward(hl_stepper *stepper, uint64_t now)
+{
+    if (stepper->phase != HL_PHASE_BACKWARD)
+        change_phase(stepper, stepper->has_forward ? stepper->phase : HL_PHASE_FORWARD,
+                     HL_PHASE_BACKWARD, now);
+    HL_STORE(stepper->node_since, now);
+    stepper->has_forward = false;
+    stepper->has_backward = stepper->batch_has_training = true;
+    stepper->is_in_closure = stepper->optimizer_depth != 0;
+}
+
+static void begin_zero_grad(hl_stepper *stepper, uint64_t now)
+{
+    leave_backward(stepper, now);
+    stepper->before_zero_grad = stepper->follows_data ? HL_PHASE_FORWARD : stepper->phase;
+    if (stepper->follows_data)
+        stepper->has_forward = true;
+    change_phase(stepper, stepper->before_zero_grad, HL_PHASE_OPTIMIZER, now);
+}
+
+/* A closure runs forward and backward inside the optimizer's step, as Lightning's does. */
+static void begin_optimizer(hl_stepper *stepper, uint64_t name_hash, uint64_t thread, uint64_t now)
+{
+    if (!stepper->optimizer_depth) {
+        leave_backward(stepper, now);
+        change_phase(stepper, stepper->phase,
+                     stepper->has_closure ? HL_PHASE_FORWARD : HL_PHASE_OPTIMIZER, now);
+        stepper->optimizer = name_hash;
+        stepper->driver = thread;
+        stepper->has_forward = stepper->is_in_closure = false;
+    }
+    HL_STORE(stepper->optimizer_depth, stepper->optimizer_depth + 1);
+}
+
+static void end_optimizer(hl_stepper *stepper, uint64_t now)
+{
+    if (stepper->optimizer_depth == 1) {
+        leave_backward(stepper, now);
+        change_phase(stepper, HL_PHASE_OPTIMIZER, HL_PHASE_OTHER, now);
+        end_optimizer_step(stepper);
+        stepper->has_closure = stepper->is_in_closure;
+        stepper->has_backward = false;
+        stepper->batch_has_training = true;
+    }
+    HL_STORE(stepper->optimizer_depth, stepper->optimizer_depth - 1);
+}
+
+/* After a backward pass that no optimizer has used, the scaler has skipped the step. */
+static void update_scale(hl_stepper *stepper, uint64_t now)
+{
+    if (stepper->has_backward) {
+        leave_backward(stepper, now);
+        change_phase(stepper, stepper->phase, HL_PHASE_OTHER, now);
+        end_step(stepper, HL_STEPS_OPTIMIZER, false);
+    }
+    stepper->has_backward = false;
+    stepper->optimizer_count = 0;
+}
+
+static void reach_boundary(hl_stepper *stepper, uint64_t now)
+{
+    leave_backward(stepper, now);
+    bool ends_forward = stepper->phase == HL_PHASE_FORWARD && !stepper->optimizer_depth;
+    bool follows_data = stepper->follows_data;
+    change_phase(stepper, stepper->phase, ends_forward ? HL_PHASE_OTHER : stepper->phase, now);
+    HL_STORE(stepper->follows_data, follows_data);
+}
+
+static void begin_profiler_step(hl_stepper *stepper, uint64_t now)
+{
+    hl_step_track *track = &stepper->tracks[HL_STEPS_PROFILER];
+    reach_boundary(stepper, now);
+    if (track->has_begun)
+        add_gap(track, track->open.start_ticks, stepper->since);
+    restart(stepper, track);
+}
+
+/* ---- Cues ---- */
+
+static void look_ahead(hl_stepper *stepper)
+{
+    bool is_busy = stepper->data_depth || stepper->optimizer_depth || stepper->compile_depth;
+    HL_STORE(stepper->awaits_model,
+             !is_busy && (!stepper->batch_has_forward || stepper->phase != HL_PHASE_FORWARD));
+}
+
+void hl_stepper_init(hl_stepper *stepper, hl_tally *tally, uint64_t now)
+{
+    *stepper = (hl_stepper){.phase = HL_PHASE_OTHER, .tally = tally, .since = now};
+    restart(stepper, &stepper->tracks[HL_STEPS_MARKED]);
+    look_ahead(stepper);
+}
+
+void hl_stepper_begin(hl_stepper *stepper, hl_cue cue, uint64_t name_hash, uint64_t thread,
+                      uint64_t now)
+{
+    /* The compiler runs the model and its backward pass on stand-ins. */
+    if (stepper->compile_depth) {
+        HL_STORE(stepper->compile_depth, stepper->compile_depth + (cue == HL_CUE_COMPILE));
+        return;
+    }
+    settle_collectives(stepper, now);
+    if (cue != HL_CUE_COLLECTIVE && cue != HL_CUE_PROFILER_STEP)
+        begin_tracks(stepper, now);
+    switch (cue) {
+    case HL_CUE_DATA:
+        begin_data(stepper, thread, now);
+        break;
+    case HL_CUE_COMPILE:
+        HL_STORE(stepper->compile_depth, 1);
+        stepper->compile_since = now;
+        /* fall through */
+    case HL_CUE_MODEL:
+        if (stepper->awaits_model && !is_in_node(stepper))
+            begin_forward(stepper, thread, now);
+        break;
+    case HL_CUE_BACKWARD:
+        begin_backward(stepper, now);
+        break;
+    case HL_CUE_REDUCED:
+        if (!is_in_node(stepper))
+            hl_stepper_end_node(stepper, now);
+        break;
+    case HL_CUE_ZERO_GRAD:
+        begin_zero_grad(stepper, now);
+        break;
+    case HL_CUE_OPTIMIZER:
+        begin_optimizer(stepper, name_hash, thread, now);
+        break;
+    case HL_CUE_SCALER:
+        update_scale(stepper, now);
+        break;
+    case HL_CUE_COLLECTIVE:
+        HL_STORE(stepper->collective_depth, stepper->collective_depth + 1);
+        break;
+    case HL_CUE_PROFILER_STEP:
+        begin_profiler_step(stepper, now);
+        break;
+    case HL_CUE_NONE:
+        break;
+    }
+    look_ahead(stepper);
+}
+
+/* An end may come without its beginning, which was before the recording's. */
+void hl_stepper_end(hl_stepper *stepper, hl_cue cue, uint64_t thread, uint64_t now)
+{
+    settle_collectives(stepper, now);
+    if (cue == HL_CUE_COLLECTIVE && stepper->collective_depth) {
+        HL_STORE(stepper->collective_depth, stepper->collective_depth - 1);
+    } else if (stepper->compile_depth) {
+        HL_STORE(stepper->compile_depth, stepper->compile_depth - (cue == HL_CUE_COMPILE));
+        if (!stepper->compile_depth)
+            stepper->clock.of[HL_STEP_COMPILE] += hl_excess(now, stepper->compile_since);
+    } else if (cue == HL_CUE_DATA && stepper->data_depth && thread == stepper->data_thread) {
+        if (!--stepper->data_depth) {
+            change_phase(stepper, stepper->phase, phase_at_rest(stepper), now);
+            HL_STORE(stepper->follows_data, true);
+        }
+    } else if (cue == HL_CUE_BACKWARD) {
+        hl_stepper_end_node(stepper, now);
+    } else if (cue == HL_CUE_ZERO_GRAD && stepper->phase == HL_PHASE_OPTIMIZER &&
+               stepper->before_zero_grad != HL_PHASE_DATA) {
+        change_phase(stepper, HL_PHASE_OPTIMIZER, stepper->before_zero_grad, now);
+    } else if (cue == HL_CUE_OPTIMIZER && stepper->optimizer_depth) {
+        end_optimizer(stepper, now);
+    } else if (cue == HL_CUE_PROFILER_STEP && stepper->tracks[HL_STEPS_PROFILER].has_begun) {
+        reach_boundary(stepper, now);
+        end_step(stepper, HL_STEPS_PROFILER, false);
+    }
+    look_ahead(stepper);
+}
+
+void hl_stepper_mark(hl_stepper *stepper, uint64_t now)
+{
+    settle_collectives(stepper, now);
+    reach_boundary(stepper, now);
+    end_step(stepper, HL_STEPS_MARKED, false);
+    look_ahead(stepper);
+}
+
+void hl_stepper_finish(hl_stepper *stepper, uint64_t last_span_end)
+{
+    leave_backward(stepper, last_span_end);
+    if (stepper->tracks[HL_STEPS_BATCH].has_begun && stepper->batch_has_forward) {
+        reach_boundary(stepper, last_span_end);
+        end_batch(stepper);
+    }
+    look_ahead(stepper);
+}
+
+/* ---- What else belongs to a step ---- */
+
+hl_phase hl_stepper_launch_phase(const hl_stepper *stepper)
+{
+    hl_phase phase = HL_LOAD(stepper->phase);
+    if (phase == HL_PHASE_BACKWARD && !is_in_node(stepper))
+        return phase_at_rest(stepper);
+    return HL_LOAD(stepper->follows_data) ? HL_PHASE_FORWARD : phase;
+}
+
+static void charge(hl_step_figures *figures, hl_phase phase, uint64_t ns, bool is_communication)
+{
+    figures->of[HL_STEP_DEVICE + phase] += ns;
+    if (is_communication)
+        figures->of[HL_STEP_DEVICE_COMM] += ns;
+}
+
+static bool is_in_gap(const hl_step_track *track, uint64_t ticks)
+{
+    for (size_t at = 0; at < HL_MIN(track->gap_count, HL_REMEMBERED_GAPS); at++)
+        if (ticks >= track->gaps[at].from_ticks && ticks < track->gaps[at].until_ticks)
+            return true;
+    return false;
+}
+
+void hl_stepper_add_device_time(hl_stepper *stepper, hl_phase phase, uint64_t launch_ticks,
+                                uint64_t ns, bool is_communication)
+{
+    for (hl_step_track *track = stepper->tracks; track < stepper->tracks + HL_STEP_SOURCES;
+         track++) {
+        hl_steps_block *steps = track->steps;
+        if (!track->has_begun || is_in_gap(track, launch_ticks))
+            continue;
+        if (launch_ticks >= track->open.start_ticks) {
+            charge(&track->open.figures, phase, ns, is_communication);
+        } else if (steps && launch_ticks >= steps->early[0].start_ticks) {
+            charge(&steps->total, phase, ns, is_communication);
+            size_t early = HL_MIN(steps->count, HL_EARLY_STEPS);
+            if (launch_ticks >= steps->early[early - 1].end_ticks)
+                continue;
+            while (launch_ticks < steps->early[early - 1].start_ticks)
+                early--;
+            charge(&steps->early[early - 1].figures, phase, ns, is_communication);
+        }
+    }
+}
+
+void hl_stepper_note_long_span(hl_stepper *stepper, hl_offset node, uint64_t start_ticks,
+                               uint64_t self_ticks)
+{
+    for (hl_step_source source = 0; source < HL_STEP_SOURCES; source++) {
+        hl_step *open = &stepper->tracks[source].open;
+        if (start_ticks >= open->start_ticks && self_ticks > open->longest_self_ticks) {
+            open->longest_self_ticks = self_ticks;
+            open->longest_node = node;
+        }
+    }
+}

@@ -1,0 +1,132 @@
+#include "tally/steps.h"
+
+#include "tally/histogram.h"
+
+const char *const hl_phase_names[] = {"data", "forward", "backward", "optimizer", "other"};
+const char *const hl_step_source_names[] = {"marked", "profiler", "optimizer", "batch", "backward"};
+
+void hl_figures_add(hl_step_figures *sum, const hl_step_figures *other)
+{
+    for (hl_step_figure figure = 0; figure < HL_STEP_FIGURES; figure++)
+        sum->of[figure] += other->of[figure];
+}
+
+void hl_figures_subtract(hl_step_figures *from, const hl_step_figures *other)
+{
+    for (hl_step_figure figure = 0; figure < HL_STEP_FIGURES; figure++)
+        from->of[figure] = hl_excess(from->of[figure], other->of[figure]);
+}
+
+hl_steps_block *hl_tally_steps(hl_tally *tally, hl_step_source source)
+{
+    hl_row_block *row = hl_tally_draft(tally, HL_BLOCK_ROW, sizeof *row);
+    hl_offset row_offset = row ? hl_tally_commit(tally, row) : 0;
+    hl_steps_block *steps = row ? hl_tally_draft(tally, HL_BLOCK_STEPS, sizeof *steps) : NULL;
+    if (steps) {
+        steps->source = source;
+        steps->row = row_offset;
+        hl_tally_commit(tally, steps);
+    }
+    return steps;
+}
+
+/* ---- The history and the slowest ---- */
+
+void hl_bucket_merge(hl_step_bucket *sum, const hl_step_bucket *other)
+{
+    if (!other->count)
+        return;
+    sum->min = sum->count ? HL_MIN(sum->min, other->min) : other->min;
+    sum->max = HL_MAX(sum->max, other->max);
+    sum->count += other->count;
+    for (hl_phase phase = 0; phase < HL_PHASES; phase++)
+        sum->phases[phase] += other->phases[phase];
+    sum->rss_bytes = HL_MAX(sum->rss_bytes, other->rss_bytes);
+    sum->allocated_bytes = HL_MAX(sum->allocated_bytes, other->allocated_bytes);
+}
+
+static void widen_buckets(hl_steps_block *steps)
+{
+    for (size_t at = 1; at < HL_STEP_BUCKETS; at++) {
+        hl_step_bucket moved = steps->buckets[at];
+        steps->buckets[at] = (hl_step_bucket){0};
+        hl_bucket_merge(&steps->buckets[at / 2], &moved);
+    }
+    steps->bucket_shift++;
+}
+
+void hl_keep_if_slow(hl_step slowest[HL_SLOWEST_STEPS], const hl_step *step)
+{
+    hl_step *shortest = slowest;
+    for (hl_step *kept = slowest; kept < slowest + HL_SLOWEST_STEPS; kept++) {
+        /* A reader can meet a step twice, if its writer was between two of them. */
+        if (kept->number == step->number && hl_step_length(kept))
+            return;
+        if (hl_step_length(kept) < hl_step_length(shortest))
+            shortest = kept;
+    }
+    if (hl_step_length(step) > hl_step_length(shortest))
+        *shortest = *step;
+}
+
+void hl_steps_file_latest(hl_steps_block *steps)
+{
+    const hl_step *step = hl_latest_step(steps);
+    uint64_t length = hl_step_length(step);
+    hl_step_bucket one = {1, {0}, length, length, steps->rss_bytes, steps->allocated_bytes};
+    memcpy(one.phases, step->figures.of, sizeof one.phases);
+    while ((steps->count - 1) >> steps->bucket_shift >= HL_STEP_BUCKETS)
+        widen_buckets(steps);
+    hl_bucket_merge(&steps->buckets[(steps->count - 1) >> steps->bucket_shift], &one);
+    if (steps->count > HL_EARLY_STEPS)
+        hl_keep_if_slow(steps->slowest, step);
+}
+
+/* ---- Adding ---- */
+
+void hl_steps_add(hl_tally *tally, hl_steps_block *steps, const hl_step *step)
+{
+    if (steps->count)
+        hl_steps_file_latest(steps);
+    if (steps->count > HL_EARLY_STEPS)
+        hl_histogram_add(tally, hl_block_at(tally->base, steps->row),
+                         hl_step_length(&steps->latest), 1);
+    hl_step *place = steps->count < HL_EARLY_STEPS ? &steps->early[steps->count] : &steps->latest;
+    *place = *step;
+    place->number = steps->count;
+    hl_figures_add(&steps->total, &step->figures);
+    HL_PUBLISH(steps->count, steps->count + 1);
+}
+
+void hl_steps_extend_latest(hl_steps_block *steps, const hl_step *more)
+{
+    hl_step *step = hl_latest_step(steps);
+    step->end_ticks = more->end_ticks;
+    hl_figures_add(&step->figures, &more->figures);
+    hl_figures_add(&steps->total, &more->figures);
+    if (more->longest_self_ticks > step->longest_self_ticks) {
+        step->longest_self_ticks = more->longest_self_ticks;
+        step->longest_node = more->longest_node;
+    }
+}
+
+/* Warm-up is the first step, any early step that compiled, and a run of steps after those that each
+ * took half as long again as the two that follow the run. One fast step could be a short batch. */
+void hl_steps_judge_warmup(hl_steps_block *steps)
+{
+    uint64_t count = steps->count;
+    if (count > HL_EARLY_STEPS)
+        return;
+    if (count == 1 || steps->early[count - 1].figures.of[HL_STEP_COMPILE]) {
+        steps->warmup_count = count;
+        return;
+    }
+    if (count < steps->warmup_count + 3)
+        return;
+    uint64_t recent =
+        HL_MAX(hl_step_length(&steps->early[count - 2]), hl_step_length(&steps->early[count - 1]));
+    for (uint64_t at = steps->warmup_count; at < count - 2; at++)
+        if (hl_step_length(&steps->early[at]) <= recent + recent / 2)
+            return;
+    steps->warmup_count = count - 2;
+}
