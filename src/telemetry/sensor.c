@@ -23,6 +23,16 @@ bool hl_is_subject(const hl_subjects *subjects, pid_t pid)
     return false;
 }
 
+void hl_subjects_set(hl_subjects *to, const pid_t *pids, size_t count)
+{
+    to->pids.count = 0;
+    for (size_t at = 0; at < count; at++) {
+        pid_t *pid = HL_APPEND(to->pids);
+        if (pid)
+            *pid = pids[at];
+    }
+}
+
 hl_device *hl_machine_add(hl_machine *machine, hl_vendor vendor)
 {
     hl_device *device = calloc(1, sizeof *device);

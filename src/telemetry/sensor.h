@@ -32,6 +32,7 @@ typedef struct hl_subjects {
 } hl_subjects;
 
 bool hl_is_subject(const hl_subjects *subjects, pid_t pid);
+void hl_subjects_set(hl_subjects *to, const pid_t *pids, size_t count);
 
 /* A probe's answer. It starts zeroed, which says that there is nothing new. */
 typedef struct hl_sample {

@@ -1,5 +1,6 @@
 #include "telemetry/watch.h"
 
+#include "base/clock.h"
 #include "tally/meter.h"
 
 static void add_device(hl_watch *watch, const hl_gpu_pick *pick)
@@ -70,6 +71,12 @@ bool hl_watch_take(hl_watch *watch, const hl_task *task, const hl_sample *sample
     if (is_ours)
         meter->throttle_reasons |= sample->throttle_reasons;
     return meter->gauges[HL_METRIC_MEMORY].max > peak;
+}
+
+void hl_watch_count_as_hung(hl_watch *watch, const hl_task *task)
+{
+    hl_sample sample = {.failed = task->probe.metrics, .reason = {HL_CALL_HANGS}};
+    hl_watch_take(watch, task, &sample, hl_monotonic_ns());
 }
 
 void hl_watch_bring_up_to_date(hl_watch *watch, uint64_t now_ns)
