@@ -1,8 +1,11 @@
 #include "supervise/monitor.h"
 
 #include "base/clock.h"
+#include "tally/history.h"
 #include "tally/meter.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 /* With waking and bookkeeping, this keeps the sampler under a hundredth of a core. */
@@ -22,7 +25,8 @@ void hl_monitor_start(hl_monitor *monitor, uint64_t interval_ns, const hl_descen
         .watch = {.choice.wants_all = true,
                   .metrics = HL_ALL_METRICS,
                   .interval_ns = interval_ns ? interval_ns : HL_DEFAULT_INTERVAL_NS,
-                  .busy_share = BUSY_SHARE},
+                  .busy_share = BUSY_SHARE,
+                  .keeps_histories = true},
     };
     if (!monitor->sampler)
         return;
@@ -78,6 +82,43 @@ static bool is_worth_reporting(const hl_watched *watched)
     return watched->device->vendor != HL_VENDOR_INTEL || hl_meter_has_readings(meter);
 }
 
+/* The counters of an export. A run file is written every second, so not every metric has one. */
+static void write_histories(const hl_watched *watched, hl_buffer *image)
+{
+    static const struct {
+        const char *name;
+        hl_metric metric;
+        uint32_t flags;
+    } series[] = {
+        {"memory", HL_METRIC_MEMORY, HL_HISTORY_IN_BYTES},
+        {"memory of the job", HL_METRIC_PROCESS_MEMORY, HL_HISTORY_IN_BYTES},
+        {"utilization (%)", HL_METRIC_UTILIZATION, 0},
+        {"utilization by the job (%)", HL_METRIC_PROCESS_UTILIZATION, 0},
+        {"SM activity (%)", HL_METRIC_SM_ACTIVE, 0},
+        {"tensor activity (%)", HL_METRIC_TENSOR_ACTIVE, 0},
+        {"SM clock (MHz)", HL_METRIC_SM_CLOCK, 0},
+        {"power (W)", HL_METRIC_POWER, 0},
+        {"power (W)", HL_METRIC_ENERGY, 0},
+        {"CPU use of the job (cores)", HL_METRIC_CPU_TIME, 0},
+        {"peak RSS of the job", HL_METRIC_PEAK_RSS, HL_HISTORY_IN_BYTES},
+    };
+    const hl_meter *meter = &watched->meter;
+    char device[32] = "Host";
+    if (meter->index >= 0)
+        snprintf(device, sizeof device, "cuda:%" PRId32, meter->index);
+    else if (!(meter->flags & HL_METER_IS_HOST))
+        hl_copy_text(device, sizeof device, meter->uuid);
+
+    for (size_t at = 0; watched->histories && at < HL_COUNT(series); at++) {
+        if (series[at].metric == HL_METRIC_ENERGY && meter->gauges[HL_METRIC_POWER].count)
+            continue;
+        char name[HL_DEVICE_TEXT_BYTES];
+        snprintf(name, sizeof name, "%s %s", device, series[at].name);
+        hl_image_add_history(image, &watched->histories[series[at].metric], name, series[at].flags,
+                             meter->start_unix_ns);
+    }
+}
+
 static void write_meters(const hl_watch *watch, void *image)
 {
     hl_reason no_gpu = watch->no_gpu;
@@ -97,6 +138,7 @@ static void write_meters(const hl_watch *watch, void *image)
         /* The job's CPU time was zero when it began, whenever it was first read. */
         meter->gauges[HL_METRIC_CPU_TIME].first = 0;
         meter->gauges[HL_METRIC_CPU_TIME].first_ns = 0;
+        write_histories(watched, image);
     }
     if (!no_gpu.text[0])
         hl_set_reason(&no_gpu, "the job did not use this machine's Intel GPU");

@@ -23,7 +23,7 @@ void hl_monitor_follow(hl_monitor *monitor, const hl_descendants *job);
 /* Takes the last readings. It waits little for a short job, and a second at most. */
 void hl_monitor_finish(hl_monitor *monitor, const hl_run_block *run);
 
-/* Adds the meters as they stand to a run file. */
+/* Adds the meters and their histories as they stand to a run file. */
 void hl_monitor_write(hl_monitor *monitor, hl_buffer *image);
 
 #endif

@@ -6,6 +6,7 @@
 #ifndef HL_TELEMETRY_SAMPLER_H
 #define HL_TELEMETRY_SAMPLER_H
 
+#include "format/history.h"
 #include "telemetry/visible.h"
 
 typedef struct hl_sampler hl_sampler;
@@ -14,16 +15,16 @@ typedef struct hl_watched {
     hl_device *device;
     bool is_spare; /* watched in case the guess at CUDA's order is wrong */
     hl_meter meter;
+    hl_history *histories; /* by metric, if the watch keeps them; a counter's is of its rate */
 } hl_watched;
 
-/* One stretch of time on some GPUs and the host. Zero it, set the first five fields, and open it.
- */
+/* One stretch of time on some GPUs and the host. Zero it, fill in the first part, and open it. */
 typedef struct hl_watch {
     hl_gpu_choice choice;
     uint32_t metrics; /* HL_BIT()s */
     uint64_t interval_ns;
     double busy_share; /* of the time that may go to driver calls; slow probes are asked less */
-    bool may_embed_dcgm;
+    bool may_embed_dcgm, keeps_histories;
 
     /* The sampler's, until the watch is closed. */
     struct hl_watch *next;

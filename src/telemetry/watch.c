@@ -1,7 +1,11 @@
 #include "telemetry/watch.h"
 
 #include "base/clock.h"
+#include "tally/history.h"
 #include "tally/meter.h"
+
+/* Counters move in steps, so over a shorter time their rate is mostly noise. */
+#define LEAST_TIME_FOR_RATE_NS (50 * HL_NS_PER_MS)
 
 static void add_device(hl_watch *watch, const hl_gpu_pick *pick)
 {
@@ -12,6 +16,8 @@ static void add_device(hl_watch *watch, const hl_gpu_pick *pick)
     }
     const hl_device *device = watched->device = pick->device;
     watched->is_spare = pick->is_spare;
+    if (watch->keeps_histories)
+        watched->histories = calloc(HL_METRIC_COUNT, sizeof *watched->histories);
     hl_meter *meter = &watched->meter;
     meter->flags = pick->is_guess ? HL_METER_INDEX_IS_GUESSED : 0;
     meter->index = pick->index;
@@ -35,20 +41,41 @@ void hl_watch_add_gpus(hl_watch *watch, const hl_machine *machine)
         add_device(watch, &picks.items[at]);
 }
 
-hl_meter *hl_watch_meter(const hl_watch *watch, const hl_task *task)
+static hl_watched *watched_by(const hl_watch *watch, const hl_task *task)
 {
     if (hl_task_reads(task, watch->metrics))
         HL_EACH (watched, watch->watched)
             if (watched->device == task->device)
-                return &watched->meter;
+                return watched;
     return NULL;
+}
+
+hl_meter *hl_watch_meter(const hl_watch *watch, const hl_task *task)
+{
+    hl_watched *watched = watched_by(watch, task);
+    return watched ? &watched->meter : NULL;
+}
+
+/* A counter's rate is in watts or cores, and stands at the start of the time that it covers. */
+static void add_reading(hl_watched *watched, hl_metric metric, double value, uint64_t at_ns)
+{
+    const hl_gauge *gauge = &watched->meter.gauges[metric];
+    hl_history *history = watched->histories ? &watched->histories[metric] : NULL;
+    uint64_t elapsed_ns = at_ns - gauge->last_ns;
+    double scale = metric == HL_METRIC_ENERGY ? 1e9 : 1;
+    if (history && !hl_is_counter(metric))
+        hl_history_add(history, value, at_ns);
+    else if (history && gauge->count && elapsed_ns >= LEAST_TIME_FOR_RATE_NS)
+        hl_history_add(history, (value - gauge->last) * scale / (double)elapsed_ns, gauge->last_ns);
+    hl_meter_add(&watched->meter, metric, value, at_ns);
 }
 
 bool hl_watch_take(hl_watch *watch, const hl_task *task, const hl_sample *sample, uint64_t now_ns)
 {
-    hl_meter *meter = hl_watch_meter(watch, task);
-    if (!meter)
+    hl_watched *watched = watched_by(watch, task);
+    if (!watched)
         return false;
+    hl_meter *meter = &watched->meter;
     /* An answer to an earlier question, or an average that is mostly of earlier time, is not this
      * watch's. */
     uint64_t since_ns = sample->since_ns ? sample->since_ns : task->asked_ns;
@@ -62,7 +89,7 @@ bool hl_watch_take(hl_watch *watch, const hl_task *task, const hl_sample *sample
         if (!gauge->source[0] && answered & HL_BIT(metric))
             hl_copy_text(gauge->source, sizeof gauge->source, task->probe.source);
         if (is_ours && sample->present & HL_BIT(metric)) {
-            hl_meter_add(meter, metric, sample->values[metric], now_ns - watch->opened_ns);
+            add_reading(watched, metric, sample->values[metric], now_ns - watch->opened_ns);
         } else if ((sample->failed | sample->absent) & HL_BIT(metric)) {
             gauge->failed_count += (sample->failed & HL_BIT(metric)) != 0;
             hl_copy_text(gauge->reason, sizeof gauge->reason, sample->reason.text);
@@ -97,6 +124,8 @@ void hl_watch_bring_up_to_date(hl_watch *watch, uint64_t now_ns)
 
 void hl_watch_free(hl_watch *watch)
 {
+    HL_EACH (watched, watch->watched)
+        free(watched->histories);
     HL_VECTOR_FREE(watch->watched);
     hl_gpu_choice_free(&watch->choice);
 }

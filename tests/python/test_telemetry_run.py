@@ -1,8 +1,10 @@
 """Telemetry under `hotlap run`, and in its report."""
 
+import collections
 import json
 import os
 import signal
+from itertools import groupby
 from pathlib import Path
 
 import pytest
@@ -53,6 +55,33 @@ def test_the_report_leads_with_the_fullest_visible_gpu():
     assert found["lost"] == {}
     assert "GPU memory peak 30.0 GiB of 40.0 GiB (75%) on cuda:1, the fullest of 2" in text
     assert "cuda:1 was throttled for 100% of the time (power_cap)" in text
+
+
+def test_an_export_has_the_readings_as_counters():
+    machine = Machine()
+    turn(count=2, used=GIB, utilization=90, gpm_2=60)
+    source = """
+        settle("memory")
+        turn(1, used=5 * GIB, compute_pid_0=os.getpid(), compute_bytes_0=4 * GIB)
+        settle("memory", "compute", "gpm_sample")
+        turn(1, used=2 * GIB)
+        settle("memory")
+    """
+    found, _ = run(machine, source)
+    machine.hotlap("export", "run", "-o", "out.json")
+    series = collections.defaultdict(list)
+    for event in json.loads(Path("out.json").read_text())["traceEvents"]:
+        if event["ph"] == "C":
+            assert event["pid"] == found["processes"][0]["pid"]
+            series[event["name"]] += event["args"].values()
+    assert [size for size, _ in groupby(series["cuda:1 memory"])] == [GIB, 5 * GIB, 2 * GIB]
+    assert set(series["cuda:0 memory"]) == {GIB}
+    assert set(series["cuda:1 memory of the job"]) == {4 * GIB}
+    assert set(series["cuda:0 utilization (%)"]) == {90}
+    assert set(series["cuda:0 SM activity (%)"]) == {60}
+    assert set(series["cuda:0 power (W)"]) == {250}
+    assert 0 < max(series["Host CPU use of the job (cores)"]) < 2 * os.cpu_count()
+    assert report("out.json")["counters"] == []
 
 
 def test_with_no_gpu_one_line_says_why():
