@@ -44,6 +44,24 @@ static double peak_since(const hl_stairs *stairs, uint64_t ns)
     return NAN;
 }
 
+/* `later` counts its times from `offset_ns`. With `are_added`, the two measured different things.
+ */
+static void merge_stairs(hl_stairs *earlier, hl_stairs later, uint64_t offset_ns, bool are_added)
+{
+    for (size_t at = 0; at < later.count; at++)
+        later.items[at].ns += offset_ns;
+    hl_stairs merged = {0};
+    for (size_t a = 0, b = 0; a < earlier->count || b < later.count;) {
+        double one = a < earlier->count ? earlier->items[a].value : 0;
+        double other = b < later.count ? later.items[b].value : 0;
+        bool is_earlier_next =
+            b == later.count || (a < earlier->count && earlier->items[a].ns <= later.items[b].ns);
+        add_stair(&merged, are_added ? one + other : HL_MAX(one, other),
+                  is_earlier_next ? earlier->items[a++].ns : later.items[b++].ns);
+    }
+    *earlier = merged;
+}
+
 /* ---- Totals ---- */
 
 void hl_meter_add(hl_meter *meter, hl_metric metric, double value, uint64_t at_ns)
@@ -66,23 +84,46 @@ void hl_meter_add(hl_meter *meter, hl_metric metric, double value, uint64_t at_n
         add_stair(&meter->stairs[metric], value, at_ns);
 }
 
-/* `new_share` is how much of the later gauge's time the earlier one does not cover. */
-static void merge_gauge(hl_gauge *earlier, const hl_gauge *later, hl_metric metric,
-                        double new_share)
+/* How a later meter lies beside an earlier one. */
+typedef struct meeting {
+    uint64_t offset_ns; /* from the earlier one's start to its own */
+    double new_share;   /* of its time, which the earlier one does not cover */
+} meeting;
+
+/* Each launcher measures its own processes, so those that ran side by side add up. */
+static bool are_added(hl_metric metric, meeting met)
+{
+    return met.new_share < 1 &&
+           (metric == HL_METRIC_PROCESS_MEMORY || metric == HL_METRIC_PEAK_RSS);
+}
+
+static void merge_gauge(hl_gauge *earlier, const hl_gauge *later, hl_metric metric, meeting met)
 {
     uint64_t failed_count = earlier->failed_count + later->failed_count;
     if (!earlier->count) {
         *earlier = *later;
+        earlier->first_ns += met.offset_ns;
+        earlier->last_ns += met.offset_ns;
     } else if (later->count) {
         earlier->count += later->count;
-        earlier->max = HL_MAX(earlier->max, later->max);
-        earlier->integral += later->integral * new_share;
-        earlier->weight_ns += later->weight_ns * new_share;
-        earlier->last_ns += (uint64_t)((double)(later->last_ns - later->first_ns) * new_share);
-        /* Each launcher counts the CPU time of its own processes, but the same device's energy. */
-        if (hl_is_counter(metric))
-            earlier->last +=
-                (later->last - later->first) * (metric == HL_METRIC_CPU_TIME ? 1 : new_share);
+        earlier->integral += later->integral * met.new_share;
+        earlier->weight_ns += later->weight_ns * met.new_share;
+        if (hl_is_counter(metric)) {
+            /* Launchers count CPU time apart too, but the same device's energy. */
+            double share = metric == HL_METRIC_CPU_TIME ? 1 : met.new_share;
+            earlier->last += (later->last - later->first) * share;
+            earlier->last_ns +=
+                (uint64_t)((double)(later->last_ns - later->first_ns) * met.new_share);
+        } else if (are_added(metric, met)) {
+            earlier->max += later->max;
+            earlier->last += later->last;
+        } else {
+            earlier->max = HL_MAX(earlier->max, later->max);
+            if (later->last_ns + met.offset_ns > earlier->last_ns)
+                earlier->last = later->last;
+        }
+        if (!hl_is_counter(metric))
+            earlier->last_ns = HL_MAX(earlier->last_ns, later->last_ns + met.offset_ns);
     }
     earlier->failed_count = failed_count;
 }
@@ -96,10 +137,15 @@ void hl_meter_merge(hl_meter *sum, const hl_meter *other)
     }
     uint64_t overlap_ns = hl_excess(sum->start_unix_ns + sum->duration_ns, later.start_unix_ns);
     uint64_t new_ns = hl_excess(later.duration_ns, overlap_ns);
-    double new_share = new_ns ? (double)new_ns / (double)later.duration_ns : 0;
+    meeting met = {later.start_unix_ns - sum->start_unix_ns,
+                   new_ns ? (double)new_ns / (double)later.duration_ns : 0};
     for (hl_metric metric = 0; metric < HL_METRIC_COUNT; metric++)
-        merge_gauge(&sum->gauges[metric], &later.gauges[metric], metric, new_share);
-    sum->duration_ns = later.start_unix_ns - sum->start_unix_ns + overlap_ns + new_ns;
+        merge_gauge(&sum->gauges[metric], &later.gauges[metric], metric, met);
+    for (hl_metric metric = 0; metric < HL_COUNT(sum->stairs); metric++)
+        merge_stairs(&sum->stairs[metric], later.stairs[metric], met.offset_ns,
+                     are_added(metric, met));
+    sum->duration_ns = HL_MAX(sum->duration_ns, met.offset_ns + later.duration_ns);
+    sum->capacity_bytes = HL_MAX(sum->capacity_bytes, later.capacity_bytes);
     sum->throttle_reasons |= later.throttle_reasons;
     if (sum->index != later.index)
         sum->index = -1;
@@ -197,6 +243,15 @@ static hl_value peak(const hl_meter *meter, const hl_gauge *gauge)
                              : known(gauge->max);
 }
 
+/* Launchers' peaks are added, though they need not have come at once. */
+static hl_value process_peak(const hl_meter *meter, const hl_gauge *gauge)
+{
+    hl_value value = peak(meter, gauge);
+    if (meter->capacity_bytes && value.number > (double)meter->capacity_bytes)
+        value.number = (double)meter->capacity_bytes;
+    return value;
+}
+
 static hl_value rise(const hl_meter *meter, const hl_gauge *gauge)
 {
     hl_value start = baseline(meter, gauge);
@@ -254,7 +309,7 @@ static const struct {
     [HOTLAP_PEAK_MEMORY_BYTES] = {"peak_memory_bytes", HL_METRIC_MEMORY, peak},
     [HOTLAP_MEMORY_RISE_BYTES] = {"memory_rise_bytes", HL_METRIC_MEMORY, rise},
     [HOTLAP_PROCESS_PEAK_MEMORY_BYTES] = {"process_peak_memory_bytes", HL_METRIC_PROCESS_MEMORY,
-                                          peak},
+                                          process_peak},
     [HOTLAP_UTILIZATION_PCT] = {"utilization_pct", HL_METRIC_UTILIZATION, mean},
     [HOTLAP_PROCESS_UTILIZATION_PCT] = {"process_utilization_pct", HL_METRIC_PROCESS_UTILIZATION,
                                         mean},

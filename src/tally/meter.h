@@ -15,7 +15,8 @@ static inline bool hl_is_counter(hl_metric metric)
 /* `at_ns` must not go back, nor the value of a counter. */
 void hl_meter_add(hl_meter *meter, hl_metric metric, double value, uint64_t at_ns);
 
-/* Adds another launcher's meter of the same device. Time that both cover counts once. */
+/* Adds another launcher's meter of the same device. Time that both cover counts once. The sum takes
+ * a gap between the two for covered, so add meters in the order in which they started. */
 void hl_meter_merge(hl_meter *sum, const hl_meter *other);
 
 /* Takes away an earlier state of the same meter. */

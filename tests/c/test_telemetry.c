@@ -98,6 +98,48 @@ static void test_two_launchers_count_shared_time_once(void **state)
     }
 }
 
+/* For 10 s, a launcher's processes hold `bytes`; then half of that, until `end_s`. */
+static hl_meter meter_of_a_launcher(uint64_t start_s, uint64_t end_s, double bytes)
+{
+    hl_meter meter = {.start_unix_ns = start_s * HL_NS_PER_S,
+                      .duration_ns = (end_s - start_s) * HL_NS_PER_S};
+    for (uint64_t at = 0; at <= end_s - start_s; at++) {
+        double now = at < 10 ? bytes : bytes / 2;
+        hl_meter_add(&meter, HL_METRIC_MEMORY, 1000 + now, at * HL_NS_PER_S);
+        hl_meter_add(&meter, HL_METRIC_PROCESS_MEMORY, now, at * HL_NS_PER_S);
+        hl_meter_add(&meter, HL_METRIC_PEAK_RSS, bytes, at * HL_NS_PER_S);
+    }
+    return meter;
+}
+
+static hl_meter merged(hl_meter sum, hl_meter other)
+{
+    hl_meter_merge(&sum, &other);
+    return sum;
+}
+
+static void test_launchers_own_memory_adds_up_if_they_ran_together(void **state)
+{
+    (void)state;
+    hl_meter together = merged(meter_of_a_launcher(1, 30, 60), meter_of_a_launcher(0, 30, 40));
+    assert_true(figure(&together, HOTLAP_PEAK_MEMORY_BYTES) == 1060);
+    assert_true(figure(&together, HOTLAP_PROCESS_PEAK_MEMORY_BYTES) == 100);
+    assert_true(figure(&together, HOTLAP_HOST_PEAK_RSS_BYTES) == 100);
+
+    hl_meter before = merged(meter_of_a_launcher(1, 20, 60), meter_of_a_launcher(0, 20, 40));
+    hl_meter_subtract(&together, &before);
+    assert_true(figure(&together, HOTLAP_PROCESS_PEAK_MEMORY_BYTES) == 50);
+
+    hl_meter in_turn = merged(meter_of_a_launcher(0, 5, 60), meter_of_a_launcher(6, 30, 40));
+    assert_true(figure(&in_turn, HOTLAP_PROCESS_PEAK_MEMORY_BYTES) == 60);
+    assert_true(figure(&in_turn, HOTLAP_HOST_PEAK_RSS_BYTES) == 60);
+
+    before = merged(meter_of_a_launcher(0, 5, 60), meter_of_a_launcher(6, 20, 40));
+    hl_meter_subtract(&in_turn, &before);
+    assert_true(figure(&in_turn, HOTLAP_BASELINE_MEMORY_BYTES) == 1020);
+    assert_true(figure(&in_turn, HOTLAP_PEAK_MEMORY_BYTES) == 1020);
+}
+
 /* ---- Tasks ---- */
 
 /* NaN if the reading is refused. */
@@ -272,6 +314,7 @@ int main(void)
         cmocka_unit_test(test_energy_and_power_stand_in_for_each_other),
         cmocka_unit_test(test_the_peak_of_any_later_stretch_is_never_too_low),
         cmocka_unit_test(test_two_launchers_count_shared_time_once),
+        cmocka_unit_test(test_launchers_own_memory_adds_up_if_they_ran_together),
         cmocka_unit_test(test_nonsense_is_refused),
         cmocka_unit_test(test_a_counter_survives_glitches_and_resets),
         cmocka_unit_test(test_slow_calls_are_asked_less_often),
