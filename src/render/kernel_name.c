@@ -4,7 +4,10 @@
 
 enum {
     MOST_WORDS = 3,
-    LEAST_FUNCTION_COLUMNS = 8
+    LEAST_FUNCTION_COLUMNS = 8,
+    MOST_COMPARED = 256, /* each is compared with all the others */
+    MOST_MARKS = 3,
+    MOST_MARK_COLUMNS = 18
 };
 
 #define ELLIPSIS "..."
@@ -125,4 +128,82 @@ void hl_add_kernel_name(hl_buffer *out, const char *name, size_t length, size_t 
         hl_buffer_add(out, parsed.words[at].text, parsed.words[at].length);
     }
     hl_buffer_text(out, parsed.word_count ? ">" : "");
+}
+
+/* ---- Kernels that would look alike ---- */
+
+static bool looks_like(const hl_label *name, const hl_buffer *shown, size_t width)
+{
+    hl_buffer own = {0};
+    hl_add_kernel_name(&own, name->text, name->length, width);
+    bool is_alike = strcmp(hl_buffer_string(&own), hl_buffer_string(shown)) == 0;
+    hl_buffer_free(&own);
+    return is_alike;
+}
+
+/* Where the word starts in which `name` parts from `other`. */
+static size_t first_difference(const hl_label *name, const hl_label *other)
+{
+    size_t at = 0;
+    while (at < name->length && at < other->length && name->text[at] == other->text[at])
+        at++;
+    while (at && is_word_byte(name->text[at - 1]))
+        at--;
+    return at;
+}
+
+/* The first difference that is not before `from`, or SIZE_MAX. */
+static size_t next_mark(const size_t *differences, size_t count, size_t from)
+{
+    size_t next = SIZE_MAX;
+    for (size_t at = 0; at < count; at++)
+        if (differences[at] >= from)
+            next = HL_MIN(next, differences[at]);
+    return next;
+}
+
+/* The next word that is no namespace. */
+static word word_from(const hl_label *name, size_t at)
+{
+    const char *end = name->text + name->length;
+    for (word found = {name->text + at, 0};; found = (word){found.text + found.length, 0}) {
+        while (found.text < end && !is_word_byte(*found.text))
+            found.text++;
+        while (found.text + found.length < end && is_word_byte(found.text[found.length]))
+            found.length++;
+        if (!begins((word){found.text + found.length, (size_t)(end - found.text) - found.length},
+                    "::"))
+            return found;
+    }
+}
+
+static void add_marks(hl_buffer *marks, const hl_label *name, const size_t *differences,
+                      size_t count)
+{
+    for (size_t shown = 0, at = next_mark(differences, count, 0);
+         shown < MOST_MARKS && at < name->length; shown++) {
+        word mark = word_from(name, at);
+        hl_buffer_text(marks, shown ? "," : " [");
+        hl_buffer_add(marks, mark.text, HL_MIN(mark.length, MOST_MARK_COLUMNS));
+        at = next_mark(differences, count, (size_t)(mark.text - name->text) + 1);
+    }
+    hl_buffer_text(marks, marks->size ? "]" : "");
+}
+
+void hl_add_distinct_kernel_name(hl_buffer *out, const hl_kernel *kernels, size_t count,
+                                 size_t which, size_t width)
+{
+    const hl_label *name = &kernels[which].name;
+    hl_buffer plain = {0}, marks = {0};
+    hl_add_kernel_name(&plain, name->text, name->length, width);
+    size_t differences[MOST_COMPARED], alike_count = 0;
+    for (size_t at = 0; which < MOST_COMPARED && at < HL_MIN(count, MOST_COMPARED); at++)
+        if (at != which && looks_like(&kernels[at].name, &plain, width))
+            differences[alike_count++] = first_difference(name, &kernels[at].name);
+    add_marks(&marks, name, differences, alike_count);
+
+    hl_add_kernel_name(out, name->text, name->length, hl_excess(width, marks.size));
+    hl_buffer_text(out, hl_buffer_string(&marks));
+    hl_buffer_free(&plain);
+    hl_buffer_free(&marks);
 }

@@ -99,6 +99,27 @@ static void kernel_names_keep_what_tells_them_apart(void **state)
     }
 }
 
+static void kernels_that_would_look_alike_are_marked(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"void bn<float, 128, true>(int)", "bn [float,128,true]"},
+        {"void bn<float, 128, false>(int)", "bn [float,128,false]"},
+        {"void bn<float, 512, true>(int)", "bn [float,512]"},
+        {"void bn<c10::Half, 128, true>(int)", "bn [Half]"},
+        {"void other<float, 128, true>(int)", "other"},
+    };
+    hl_kernel kernels[HL_COUNT(cases)];
+    for (size_t at = 0; at < HL_COUNT(cases); at++)
+        kernels[at] = (hl_kernel){.name = {cases[at][0], strlen(cases[at][0])}};
+    for (size_t at = 0; at < HL_COUNT(cases); at++) {
+        hl_buffer shown = {0};
+        hl_add_distinct_kernel_name(&shown, kernels, HL_COUNT(cases), at, 60);
+        assert_string_equal(hl_buffer_string(&shown), cases[at][1]);
+        hl_buffer_free(&shown);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -106,6 +127,7 @@ int main(void)
         cmocka_unit_test(decimals_are_exact),
         cmocka_unit_test(reading_stops_at_the_limit_on_events),
         cmocka_unit_test(kernel_names_keep_what_tells_them_apart),
+        cmocka_unit_test(kernels_that_would_look_alike_are_marked),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
