@@ -11,7 +11,6 @@
 const hl_foreign hl_foreign_json = {"JSON with no trace events", HOW_TO_TRACE};
 const hl_foreign hl_foreign_stub = {"JSON that is cut off before any event", WRITE_IT_AGAIN};
 const hl_foreign hl_foreign_damaged = {"damaged before any event", HOW_TO_TRACE};
-const hl_foreign hl_foreign_no_file = {"not a file", HOW_TO_TRACE};
 
 static const hl_foreign empty = {"empty", WRITE_IT_AGAIN};
 static const hl_foreign unknown = {"neither JSON nor gzipped JSON",
@@ -35,6 +34,9 @@ static const hl_foreign execution = {"a PyTorch execution trace (a graph without
                                      HOW_TO_TRACE};
 static const hl_foreign report = {"a hotlap report",
                                   "Give the recording or the trace that it was made from"};
+static const hl_foreign perfetto = {
+    "an export in Perfetto's format",
+    "Give what it was made from, or an export with --format chrome"};
 static const hl_foreign recording = {"one file of a recording", "Give the directory that holds it"};
 
 #define SIGNATURE(offset, bytes, kind) {offset, bytes, sizeof(bytes) - 1, kind}
@@ -64,6 +66,7 @@ static const struct {
     SIGNATURE(0, "\x80\3", &snapshot),
     SIGNATURE(0, "\x80\4", &snapshot),
     SIGNATURE(0, "\x80\5", &snapshot),
+    SIGNATURE(0, "\n\4Ph", &perfetto),
     SIGNATURE(0, HL_MAGIC, &recording),
 };
 

@@ -17,6 +17,6 @@ const hl_foreign *hl_foreign_by_start(const char *bytes, size_t size);
 /* What a top-level key says of JSON that turns out to have no events. NULL if it says nothing. */
 const hl_foreign *hl_foreign_by_key(const char *key, size_t length);
 
-extern const hl_foreign hl_foreign_json, hl_foreign_stub, hl_foreign_damaged, hl_foreign_no_file;
+extern const hl_foreign hl_foreign_json, hl_foreign_stub, hl_foreign_damaged;
 
 #endif

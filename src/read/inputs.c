@@ -1,8 +1,9 @@
 #include "read/inputs.h"
 
 #include "read/directory.h"
-#include "read/foreign.h"
 
+#include <endian.h>
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -11,11 +12,16 @@ typedef struct input_search {
     hl_map seen; /* a file's identity, hashed -> 1 */
 } input_search;
 
+static uint64_t identity_of(const struct stat *info)
+{
+    const uint64_t identity[] = {info->st_dev, info->st_ino};
+    return hl_hash_bytes((const char *)identity, sizeof identity, 0);
+}
+
 /* Sets `*is_new` unless the file has been met before. */
 static hotlap_status meet(input_search *search, const struct stat *info, bool *is_new)
 {
-    const uint64_t identity[] = {info->st_dev, info->st_ino};
-    uint64_t key = hl_hash_bytes((const char *)identity, sizeof identity, 0);
+    uint64_t key = identity_of(info);
     *is_new = !hl_map_get(&search->seen, key);
     return hl_map_put(&search->seen, key, 1) ? HOTLAP_OK : HL_FAIL_MEMORY();
 }
@@ -47,7 +53,8 @@ static hotlap_status add_entry(input_search *search, const char *folder, const c
     hl_input input = trace_input(&info);
     input.folder_number = folder_number;
     input.is_repeat = !is_new;
-    input.skipped_as = is_file ? NULL : hl_foreign_no_file.what;
+    if (!is_file)
+        input.skipped_as = S_ISDIR(info.st_mode) ? "a folder" : "not a file";
     return add_input(search, path.text, input);
 }
 
@@ -95,12 +102,40 @@ static hotlap_status add_path(input_search *search, const char *path, size_t num
     return add_input(search, path, input);
 }
 
+/* Gzip ends with the unpacked size, modulo 2^32. */
+static bool unpacks_to(const hl_input *packed, uint64_t size)
+{
+    uint32_t stated;
+    int fd = packed->size > sizeof stated ? open(packed->path, O_RDONLY | O_CLOEXEC) : -1;
+    if (fd < 0)
+        return false;
+    ssize_t length = hl_read_at(fd, &stated, sizeof stated, packed->size - sizeof stated);
+    close(fd);
+    return length == sizeof stated && le32toh(stated) == (uint32_t)size;
+}
+
+/* `gunzip -k` leaves a trace twice in its folder, and every total would double. */
+static void pass_over_packed_copy(const input_search *search, hl_input *input)
+{
+    const char ending[] = ".gz";
+    hl_path plain;
+    struct stat info;
+    if (hl_is_unskipped_trace(input) && !input->is_pipe && hl_ends_with(input->path, ending) &&
+        hl_path_format(&plain, "%.*s", (int)(strlen(input->path) - strlen(ending)), input->path) ==
+            HOTLAP_OK &&
+        stat(plain.text, &info) == 0 && S_ISREG(info.st_mode) &&
+        hl_map_get(&search->seen, identity_of(&info)))
+        input->is_repeat = unpacks_to(input, (uint64_t)info.st_size);
+}
+
 hotlap_status hl_find_inputs(hl_profile *profile, const char *const *paths, size_t count)
 {
     input_search search = {.profile = profile};
     hotlap_status status = HOTLAP_OK;
     for (size_t at = 0; at < count && status == HOTLAP_OK; at++)
         status = add_path(&search, paths[at], profile->paths.count + 1);
+    HL_EACH (input, profile->inputs)
+        pass_over_packed_copy(&search, input);
     hl_map_free(&search.seen);
     return status;
 }

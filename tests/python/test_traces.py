@@ -204,6 +204,7 @@ def test_a_folder_has_a_row_for_each_rank_and_names_what_it_skips():
         write_trace(training_steps(steps), f"logs/{name}.json", distributedInfo={"rank": rank})
     Path("logs/notes.txt").write_text("lr 0.1")
     Path("logs/config.json").write_text('{"lr": 0.1}')
+    Path("logs/older").mkdir()
     result = report("logs", "logs/a.json")
     assert [(rank["rank"], rank["steps"]["count"]) for rank in result["ranks"]] == [(2, 5), (10, 1)]
     assert result["steps"]["count"] == 5
@@ -212,6 +213,17 @@ def test_a_folder_has_a_row_for_each_rank_and_names_what_it_skips():
     (warning,) = result["warnings"]
     assert "notes.txt" in warning
     assert "config.json" in warning
+    assert "older (a folder)" in warning
+
+
+def test_a_trace_beside_its_gzipped_copy_counts_once():
+    path = write_trace(training_steps(), "logs/a.json")
+    Path("logs/a.json.gz").write_bytes(gzip.compress(path.read_bytes()))
+    wanted = figures(report(path))
+    for paths in (["logs"], ["logs/a.json.gz", path], ["logs/a.json.gz"]):
+        assert figures(report(*paths)) == wanted
+    write_trace(training_steps(1), path)
+    assert report("logs")["kernels"][0]["count"] == 4
 
 
 def test_real_ranks_keep_their_own_figures():
