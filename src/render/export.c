@@ -76,14 +76,17 @@ hotlap_status hl_export_check(const hl_export *export)
                    export->path);
 }
 
+static bool are_same_file(const char *one, const char *other)
+{
+    struct stat a, b;
+    return stat(one, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
+}
+
 static hotlap_status check_not_an_input(const char *path, const hl_profile *profile)
 {
-    struct stat output, input;
-    if (is_stdout(path) || stat(path, &output) != 0)
-        return HOTLAP_OK;
     HL_EACH (each, profile->inputs)
-        if (!each->skipped_as && stat(each->path, &input) == 0 && input.st_dev == output.st_dev &&
-            input.st_ino == output.st_ino)
+        if (!is_stdout(path) && !each->skipped_as && are_same_file(path, each->path))
             return HL_FAIL(HOTLAP_ERR_ARGUMENT,
                            "%s is also an input, so it is left alone. Choose another name", path);
     return HOTLAP_OK;
@@ -151,6 +154,26 @@ static hotlap_status collect_notes(hl_export *export, const hl_profile *profile)
     return is_whole ? HOTLAP_OK : HL_FAIL_MEMORY();
 }
 
+/* A Chrome export is a trace too. This is for the user, so it comes after the file's own notes. */
+static hotlap_status note_place(hl_export *export, const hl_profile *profile)
+{
+    hl_path folder;
+    HL_TRY(hl_path_format(&folder, "%s", export->path));
+    hl_path_to_parent(&folder);
+    HL_EACH (input, profile->inputs) {
+        const char *path =
+            input->folder_number ? profile->paths.items[input->folder_number - 1] : NULL;
+        if (path && are_same_file(folder.text, path))
+            return add_note(export,
+                            "Move %s out of %s, or a report on that folder will count its events "
+                            "twice.",
+                            hl_path_name(export->path), path)
+                       ? HOTLAP_OK
+                       : HL_FAIL_MEMORY();
+    }
+    return HOTLAP_OK;
+}
+
 /* ---- Writing ---- */
 
 static hotlap_status fail_to_write(const hl_export *export)
@@ -209,6 +232,35 @@ static hotlap_status write_to(export_job *job, int fd)
     return status;
 }
 
+/* A file with no name vanishes if the export is interrupted. Not every filesystem has them. */
+static int open_nameless(const hl_path *beside, hl_path *link)
+{
+    hl_path folder = *beside;
+    hl_path_to_parent(&folder);
+    int fd = open(folder.text, O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+    if (fd < 0 || (hl_path_format(link, "/proc/self/fd/%d", fd) == HOTLAP_OK &&
+                   access(link->text, F_OK) == 0))
+        return fd;
+    close(fd);
+    return -1;
+}
+
+static hotlap_status write_draft(export_job *job, const hl_path *draft)
+{
+    hl_path link;
+    int nameless = open_nameless(draft, &link);
+    int fd = nameless >= 0 ? fcntl(nameless, F_DUPFD_CLOEXEC, 0)
+                           : open(draft->text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    hotlap_status status = fd < 0 ? fail_to_write(job->export) : write_to(job, fd);
+    if (nameless < 0)
+        return status;
+    if (status == HOTLAP_OK &&
+        linkat(AT_FDCWD, link.text, AT_FDCWD, draft->text, AT_SYMLINK_FOLLOW) != 0)
+        status = fail_to_write(job->export);
+    close(nameless);
+    return status;
+}
+
 static hotlap_status write_and_rename(export_job *job)
 {
     const char *path = job->export->path;
@@ -216,14 +268,13 @@ static hotlap_status write_and_rename(export_job *job)
     if (realpath(path, resolved.text))
         path = resolved.text;
     HL_TRY(hl_path_format(&draft, "%s.%08" PRIx32 ".tmp", path, (uint32_t)hl_random_id()));
-    int fd = open(draft.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (fd < 0)
-        return fail_to_write(job->export);
-    hotlap_status status = write_to(job, fd);
+    hotlap_status status = write_draft(job, &draft);
     if (status == HOTLAP_OK && rename(draft.text, path) != 0)
         status = fail_to_write(job->export);
+    int error = errno;
     if (status != HOTLAP_OK)
         unlink(draft.text);
+    errno = error;
     return status;
 }
 
@@ -239,8 +290,10 @@ hotlap_status hl_export_write(hl_export *export, const hl_profile *profile)
     HL_TRY(choose_writer(export, &job.layout.writer));
 
     struct stat info;
-    if (!is_stdout(export->path) && (stat(export->path, &info) != 0 || S_ISREG(info.st_mode)))
-        return write_and_rename(&job);
+    if (!is_stdout(export->path) && (stat(export->path, &info) != 0 || S_ISREG(info.st_mode))) {
+        HL_TRY(write_and_rename(&job));
+        return job.layout.writer == &hl_chrome_writer ? note_place(export, profile) : HOTLAP_OK;
+    }
     int fd = is_stdout(export->path) ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)
                                      : open(export->path, O_WRONLY | O_CLOEXEC);
     return fd < 0 ? fail_to_write(export) : write_to(&job, fd);

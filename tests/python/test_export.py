@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import os
+import signal
 import sys
 from pathlib import Path
 
@@ -164,6 +166,31 @@ def test_pipes_at_both_ends():
     text = write_trace(training_steps()).read_text()
     exported = hotlap("export", "-", "-o", "-", "--format", "chrome", input=text).stdout
     assert figures(quick_report("-", input=exported)) == figures(report("trace.json"))
+
+
+def test_an_export_among_its_traces_is_pointed_out():
+    write_trace(training_steps(), "logs/rank0.json")
+    assert "twice" not in export("logs")[1] + hotlap("export", "logs", "-o", "logs/out").stderr
+    assert "Perfetto's format" in hotlap("report", "logs/out", status=2).stderr
+    assert "twice" in export("logs", output="logs/out.json")[1]
+
+
+def test_an_export_that_is_killed_leaves_no_file():
+    try:
+        os.close(os.open(".", os.O_TMPFILE | os.O_WRONLY))
+    except OSError:
+        pytest.skip("this filesystem has no nameless files")
+    write_trace(training_steps(20))
+    program = """
+        import hotlap, resource, signal
+        report = hotlap.load("trace.json")
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        report.export_chrome_trace("out.json")
+    """
+    python(program, status=-signal.SIGXFSZ, env={"PYTHONDONTWRITEBYTECODE": 1})
+    assert sorted(os.listdir()) == ["program.py", "trace.json"]
 
 
 def test_only_an_earlier_export_is_replaced():
