@@ -231,6 +231,21 @@ static size_t escape_length(hl_json_reader *reader, size_t backslash)
     return 6;
 }
 
+/* Whether a quote that seems escaped is followed by a line break or a key, neither of which a valid
+ * string could go on with. */
+static bool must_end_string(hl_json_reader *reader, size_t quote)
+{
+    size_t ahead = quote + 1;
+    bool has_comma = peek(reader, ahead) == ',';
+    ahead += has_comma;
+    ahead += peek(reader, ahead) == ' ';
+    int byte = peek(reader, ahead);
+    if (byte == '\n' || byte == '\r')
+        return true;
+    int letter = has_comma && byte == '"' ? peek(reader, ahead + 1) | ' ' : 0;
+    return letter >= 'a' && letter <= 'z';
+}
+
 typedef struct string_extent {
     size_t quote; /* how far ahead it ends; 0 if the input ends first */
     bool has_escapes, has_odd_bytes;
@@ -253,10 +268,8 @@ static string_extent measure_string(hl_json_reader *reader, bool is_key, bool ba
         } else if (byte == '\\' && !backslashes_are_text) {
             length = escape_length(reader, ahead);
             extent.has_escapes = true;
-            /* No valid string has a line break in it, so a quote before one was not escaped. */
             extent.has_bad_escape =
-                !length || (peek(reader, ahead + 1) == '"' && peek(reader, ahead + 2) == ',' &&
-                            peek(reader, ahead + 3) == '\n');
+                !length || (peek(reader, ahead + 1) == '"' && must_end_string(reader, ahead + 1));
             if (extent.has_bad_escape)
                 break;
         } else if (byte < ' ' || byte > 127) {
@@ -524,8 +537,8 @@ int hl_json_learn_key(hl_json_reader *reader, hl_json_shape *shape, hl_joint **j
     const uint64_t start = offset_of(reader), repairs = repair_count(reader);
     hl_json_token text;
     int key = hl_json_member(reader, &text) ? number_of_key(shape, text) : HL_KEY_END;
-    /* A joint that a refill cut short of its last space would match ever after, and leave each value
-     * behind it to the general case. */
+    /* A joint that a refill cut short of its last space would match ever after, and leave each
+     * value behind it to the general case. */
     if (key != HL_KEY_END)
         next_byte(reader);
 
