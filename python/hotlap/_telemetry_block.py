@@ -58,7 +58,7 @@ class _Block:
         library_waits = synchronize and not _telemetry_torch.is_using_cuda()
         flags = 0 if library_waits else _telemetry.TELEMETRY_NO_SYNC
         self._native = _telemetry.begin(self._index, interval_ns, flags)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # a signal handler may ask for the result
         self._fields: dict[str, Any] | None = None
         self._has_ended = False
 

@@ -146,6 +146,18 @@ def test_exceptions_nesting_and_threads():
     """)
 
 
+def test_a_signal_handler_can_read_a_block_that_is_ending():
+    Machine().run("""
+        import signal, fake_cuda_torch as torch
+        seen = []
+        signal.signal(signal.SIGUSR1, lambda *_: seen.append(profiler.gpu_available))
+        signal.alarm(60)
+        with hotlap.GPUProfiler() as profiler:
+            torch.cuda.synchronize = lambda index: signal.raise_signal(signal.SIGUSR1)
+        assert seen == [True]
+    """)
+
+
 def test_fork_within_a_block():
     Machine().run("""
         import warnings
