@@ -14,18 +14,19 @@ sys.path.insert(0, str(ROOT / "tests/python"))
 
 from gpu_doubles import Machine, knob, turn
 
-# The job reads the CPU time of its parent's sampler threads, after they have settled.
+# The job reads the CPU time of its parent's sampler threads, and of all of its threads.
 SAMPLER_SHARE = """
     import glob, json
-    def sampler_seconds():
+    def seconds(name):
         threads = glob.glob(f"/proc/{os.getppid()}/task/*")
-        ours = [path for path in threads if "sampler" in open(f"{path}/comm").read()]
+        ours = [path for path in threads if name in open(f"{path}/comm").read()]
         return sum(int(open(f"{path}/schedstat").read().split()[0]) for path in ours) / 1e9
     time.sleep(float(sys.argv[1]))
     turn(calls__memory=0)
-    start, used = time.perf_counter(), sampler_seconds()
+    start, before = time.perf_counter(), {name: seconds(name) for name in ("sampler", "")}
     time.sleep(5)
-    print(json.dumps((sampler_seconds() - used) / (time.perf_counter() - start)))
+    elapsed = time.perf_counter() - start
+    print(json.dumps([(seconds(name) - used) / elapsed for name, used in before.items()]))
 """
 
 EMPTY_BLOCKS = """
@@ -66,10 +67,11 @@ def under_run(machine: Machine, source: str, *arguments: str) -> Any:
 
 
 def sampling(machine: Machine) -> Iterator[Figure]:
-    share = under_run(machine, SAMPLER_SHARE, "0.5")
+    share, whole_share = under_run(machine, SAMPLER_SHARE, "0.5")
     quick_rate = knob("calls:memory") / 8 / 5
     detail = f"{quick_rate:.1f} readings of each GPU's memory a second"
     yield Figure("Sampling eight GPUs, of one core", 100 * share, "%", detail, at_most=1)
+    yield Figure("All of hotlap run meanwhile, of one core", 100 * whole_share, "%")
 
     turn(delay__all=0.001)
     under_run(machine, SAMPLER_SHARE, "2")

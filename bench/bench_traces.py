@@ -101,6 +101,12 @@ def measure_one(name: str, rounds: int) -> Iterator[Figure]:
     yield Figure(f"{name}: peak memory", peak / MIB, " MiB", detail, at_most=bound)
 
 
+def measure_growth(form: str, ending: str) -> Figure:
+    trials = {name: timed(HOTLAP, "report", name + ending) for name in ("1x", "10x")}
+    growth = compare(interleave(trials, 9), "10x", "1x")
+    return Figure(f"Ten times the size, {form}: the report's time", *growth, at_most=11)
+
+
 def measure_against_hta(name: str, rounds: int) -> Figure:
     trials = {
         "hotlap": timed(HOTLAP, "report", name),
@@ -117,8 +123,7 @@ def measure() -> Iterator[Figure]:
     write_repeated("10x", 10)
     yield from measure_one("1x", 5)
     yield from measure_one("10x", 3)
-    trials = {name: timed(HOTLAP, "report", f"{name}/trace.json") for name in ("1x", "10x")}
-    growth = compare(interleave(trials, 9), "10x", "1x")
-    yield Figure("Ten times the size: the report's time", *growth, at_most=11)
+    yield measure_growth("plain", "/trace.json")
+    yield measure_growth("gzipped", ".json.gz")
     yield measure_against_hta("1x", 3)
     yield measure_against_hta("10x", 1)
