@@ -111,7 +111,7 @@ static void kernels_that_would_look_alike_are_marked(void **state)
     };
     hl_kernel kernels[HL_COUNT(cases)];
     for (size_t at = 0; at < HL_COUNT(cases); at++)
-        kernels[at] = (hl_kernel){.name = {cases[at][0], strlen(cases[at][0])}};
+        kernels[at] = (hl_kernel){.name = {.text = cases[at][0], .length = strlen(cases[at][0])}};
     for (size_t at = 0; at < HL_COUNT(cases); at++) {
         hl_buffer shown = {0};
         hl_add_distinct_kernel_name(&shown, kernels, HL_COUNT(cases), at, 60);
