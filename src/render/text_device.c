@@ -127,7 +127,7 @@ void hl_text_kernels(const hl_page *page, const hl_report *report, const hl_styl
     size_t room = room_for_names(page, &table);
     for (size_t at = 0; at < table.rows.count; at++) {
         size_t start = names.size;
-        hl_add_kernel_name(&names, kernels[at].name.text, kernels[at].name.length, room);
+        hl_add_distinct_kernel_name(&names, kernels, shown, at, room);
         table.rows.items[at].name_length = names.size - start;
     }
     hl_page_table_of(page, &table, &names);
