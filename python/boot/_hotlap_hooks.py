@@ -271,17 +271,16 @@ def _place_of(error: BaseException, traceback: TracebackType | None) -> tuple[st
     while traceback is not None:
         file = traceback.tb_frame.f_code.co_filename
         innermost = (file, traceback.tb_lineno or 0)
-        if "-packages/" not in file and not file.startswith((standard_library, "<frozen ")):
+        is_library = "-packages/" in file or os.path.basename(file).startswith("_hotlap_")
+        if not is_library and not file.startswith((standard_library, "<frozen ")):
             own = innermost
         traceback = traceback.tb_next
     return own or innermost
 
 
-def _note_exception(error: BaseException, traceback: TracebackType | None) -> None:
+def note_exception(error: BaseException, traceback: TracebackType | None) -> None:
     global _noted_exception
-    # An exception that a prompt or a test runner shows did not end the program.
-    reached_the_top = traceback is None or traceback.tb_frame.f_back is None
-    if _noted_exception or not reached_the_top or hasattr(sys, "ps1"):
+    if _noted_exception:
         return
     _noted_exception = True
     kind = type(error)
@@ -297,8 +296,11 @@ def _note_exception(error: BaseException, traceback: TracebackType | None) -> No
 
 def _note_last_exception() -> None:
     error = getattr(sys, "last_value", None)
-    if isinstance(error, BaseException):
-        _note_exception(error, getattr(sys, "last_traceback", None))
+    traceback = getattr(sys, "last_traceback", None)
+    # An exception that a prompt or a test runner shows did not end the program.
+    reached_the_top = traceback is None or traceback.tb_frame.f_back is None
+    if isinstance(error, BaseException) and reached_the_top and not hasattr(sys, "ps1"):
+        note_exception(error, traceback)
 
 
 def _watch_exceptions() -> None:

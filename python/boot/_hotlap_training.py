@@ -1,5 +1,8 @@
 """Tells libhotlap what PyTorch's records do not show: which optimizer steps, when the compiler
-runs, and this process's rank. A PyTorch that lacks one of the places used here goes without it."""
+runs, this process's rank, and why a worker died.
+
+A PyTorch that lacks one of the places used here goes without it.
+"""
 
 from __future__ import annotations
 
@@ -89,6 +92,24 @@ def _watch_rank(c10d: Any) -> None:
     _note_group(c10d.GroupMember.WORLD)
 
 
+def _watch_spawned_workers(spawn: Any) -> None:
+    """mp.spawn catches a worker's exception, and the parent gets only its text."""
+    run_worker = spawn._wrap
+
+    @functools.wraps(run_worker)
+    def _wrap(fn: Any, *rest: Any, **more: Any) -> Any:
+        def watched(*args: Any) -> Any:
+            try:
+                return fn(*args)
+            except Exception as error:
+                _hotlap_hooks.note_exception(error, error.__traceback__)
+                raise
+
+        return run_worker(watched, *rest, **more)
+
+    spawn._wrap = _wrap
+
+
 def follow_recording(torch: Any, is_recording: bool) -> None:
     global _is_installed, _optimizer_hook
     if not is_recording:
@@ -101,6 +122,7 @@ def follow_recording(torch: Any, is_recording: bool) -> None:
         _is_installed = True
         _hotlap_hooks.after_import("torch._dynamo", _watch_compiler)
         _hotlap_hooks.after_import("torch.distributed.distributed_c10d", _watch_rank)
+        _hotlap_hooks.after_import("torch.multiprocessing.spawn", _watch_spawned_workers)
     elif _rank is not None and _rank[2] == os.getpid():
         _hotlap_hooks._call("hotlap_note_rank", *_rank[:2])
     if _optimizer_hook is None:

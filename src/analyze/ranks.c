@@ -5,6 +5,7 @@
 
 /* The others must wait this much of a step longer than the straggler does. */
 #define STRAGGLER_SHARE 0.1
+#define LEAST_STRAGGLER_NS HL_NS_PER_MS
 
 enum {
     MOST_NAMED_RANGES = 8
@@ -76,8 +77,9 @@ static bool find_straggler(hl_report *report)
         const hl_rank *least = order.items[0], *typical = order.items[(order.count + 1) / 2];
         report->least_waiting_rank = least;
         report->typical_rank = typical;
-        report->has_straggler = (double)(typical->wait_ns - least->wait_ns) >
-                                STRAGGLER_SHARE * (double)(typical->wait_ns + typical->work_ns);
+        report->has_straggler = typical->wait_ns - least->wait_ns >= LEAST_STRAGGLER_NS &&
+                                (double)(typical->wait_ns - least->wait_ns) >
+                                    STRAGGLER_SHARE * (double)(typical->wait_ns + typical->work_ns);
     }
     HL_VECTOR_FREE(order);
     return true;

@@ -121,7 +121,7 @@ hotlap_status hl_report_build(hl_report *report, const hl_profile *profile, hl_s
     };
     if (hl_tabulate_devices(report) && hl_tabulate_ops(report, sort) && hl_tabulate_calls(report) &&
         tabulate_counters(report) && summarize_processes(report) && hl_tabulate_ranks(report) &&
-        hl_tabulate_layers(report) && hl_explain_gaps(report))
+        hl_tabulate_layers(report) && hl_explain_gaps(report) && hl_apply_rules(report))
         return HOTLAP_OK;
     hl_report_free(report);
     return HL_FAIL_MEMORY();

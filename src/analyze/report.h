@@ -152,6 +152,7 @@ bool hl_warn_of_traces(hl_report *report);
 bool hl_list_losses(hl_report *report);
 bool hl_explain_devices(hl_report *report);
 bool hl_explain_gaps(hl_report *report);
+bool hl_apply_rules(hl_report *report);
 
 /* `reason` must last as long as the report. The format makes the path. */
 bool hl_add_gap(hl_report *report, const char *reason, const char *format, ...) HL_PRINTF(3, 4);

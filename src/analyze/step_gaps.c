@@ -19,8 +19,8 @@ static bool explain_history(hl_report *report)
     bool is_whole = true;
     HL_EACH (run, report->steps->history)
         is_whole = is_whole &&
-                   (run->steps.rss_bytes ||
-                    hl_add_gap_once(report, "resident memory was not read", path, "rss_bytes")) &&
+                   (run->steps.host_bytes ||
+                    hl_add_gap_once(report, "resident memory was not read", path, "host_bytes")) &&
                    (run->steps.allocated_bytes ||
                     hl_add_gap_once(report, "no allocator statistics were recorded then", path,
                                     "allocated_bytes"));

@@ -76,10 +76,13 @@ uint64_t hl_random_id(void)
     return id ? id : 1;
 }
 
-uint64_t hl_resident_bytes(void)
+uint64_t hl_private_bytes(void)
 {
     char text[128];
-    const char *resident =
+    char *field =
         hl_read_text("/proc/self/statm", text, sizeof text) > 0 ? strchr(text, ' ') : NULL;
-    return resident ? strtoull(resident, NULL, 10) * (uint64_t)sysconf(_SC_PAGESIZE) : 0;
+    if (!field)
+        return 0;
+    uint64_t resident = strtoull(field, &field, 10), shared = strtoull(field, NULL, 10);
+    return hl_excess(resident, shared) * (uint64_t)sysconf(_SC_PAGESIZE);
 }

@@ -25,8 +25,8 @@ bool hl_procfs_stat(pid_t pid, hl_process_stat *out);
 bool hl_procfs_memory(pid_t pid, hl_process_memory *out);
 bool hl_procfs_read(pid_t pid, const char *file, hl_buffer *out);
 
-/* Of this process, now. Zero if unknown. */
-uint64_t hl_resident_bytes(void);
+/* What this process has resident now, without mapped files. Zero if unknown. */
+uint64_t hl_private_bytes(void);
 
 /* The same for all processes on this machine until it restarts. Zero if unknown. */
 uint64_t hl_boot_id(void);

@@ -51,7 +51,7 @@ typedef struct hl_step_bucket {
     uint64_t count;
     uint64_t phases[HL_PHASES];
     uint64_t min, max;
-    uint64_t rss_bytes, allocated_bytes; /* the most at the end of a step; zero if unknown */
+    uint64_t host_bytes, allocated_bytes; /* the most at a step's end; zero if unknown */
 } hl_step_bucket;
 
 #define HL_EARLY_STEPS 16 /* warm-up is never longer */
@@ -66,8 +66,8 @@ typedef struct hl_steps_block {
     hl_offset row; /* with no name, for the histogram of the steps after the early ones */
     uint64_t count, warmup_count;
     hl_step_figures total;
-    uint64_t evaluation_ticks;           /* between the steps */
-    uint64_t rss_bytes, allocated_bytes; /* at the end of the latest */
+    uint64_t evaluation_ticks;            /* between the steps */
+    uint64_t host_bytes, allocated_bytes; /* at the end of the latest */
 
     hl_step early[HL_EARLY_STEPS];
     hl_step latest;                    /* once those are full */

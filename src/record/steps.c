@@ -92,7 +92,7 @@ static void read_memory(hl_session *session, uint64_t now_ns)
     if (now_ns < session->next_memory_ns)
         return;
     session->next_memory_ns = now_ns + MEMORY_INTERVAL_NS;
-    session->stepper.rss_bytes = hl_resident_bytes();
+    session->stepper.host_bytes = hl_private_bytes();
 }
 
 static const hl_steps_block *leading_steps(const hl_stepper *stepper)
@@ -125,7 +125,7 @@ static void publish_steps(hl_thread *thread)
             continue;
         hl_steps_block *steps = stepper->tracks[source].steps;
         const hl_step *step = hl_latest_step(steps);
-        steps->rss_bytes = stepper->rss_bytes;
+        steps->host_bytes = stepper->host_bytes;
         cut_windows(session, source, step);
         times[source] = (__typeof__(*times)){step->number, step->start_ticks, step->end_ticks};
     }

@@ -80,7 +80,7 @@ static void add_history(hl_json *json, const hl_steps *steps)
         hl_json_integer(json, "min_ns", bucket->min);
         hl_json_integer(json, "max_ns", bucket->max);
         add_phases(json, "phases_ns", bucket->phases, true);
-        hl_json_integer_or_null(json, "rss_bytes", bucket->rss_bytes, bucket->rss_bytes);
+        hl_json_integer_or_null(json, "host_bytes", bucket->host_bytes, bucket->host_bytes);
         hl_json_integer_or_null(json, "allocated_bytes", bucket->allocated_bytes,
                                 bucket->allocated_bytes);
         hl_json_close(json, '}');

@@ -1,8 +1,9 @@
-/* Laying text out for a terminal: widths, colour, wrapping, tables and units. */
+/* Laying text out for a terminal: widths, colour, wrapping and tables. */
 #ifndef HL_RENDER_PAGE_H
 #define HL_RENDER_PAGE_H
 
 #include "base/buffer.h"
+#include "base/units.h"
 #include "base/vector.h"
 
 typedef struct hl_page {
@@ -18,17 +19,6 @@ typedef enum hl_ink {
     HL_INK_ALERT,
     HL_INK_ZONE
 } hl_ink;
-
-/* A short piece of text by value, so that it can be an argument to printf. */
-typedef struct hl_cell {
-    char text[32];
-} hl_cell;
-
-hl_cell hl_duration_cell(uint64_t ns);
-hl_cell hl_bytes_cell(uint64_t bytes);
-hl_cell hl_count_cell(uint64_t count);
-hl_cell hl_share_cell(uint64_t part, uint64_t whole, int decimals);
-hl_cell hl_number_cell(double value); /* "-" for NaN */
 
 /* Columns on a terminal, for text that is already printable. */
 size_t hl_text_width(const char *text);

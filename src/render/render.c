@@ -87,10 +87,13 @@ void hl_leave_plain_locale(hl_locale_switch locale)
 hotlap_status hl_render(const hl_profile *profile, const hl_style *style, hl_buffer *out)
 {
     hl_report report;
-    HL_TRY(hl_report_build(&report, profile, style->sort));
     hl_locale_switch locale = hl_enter_plain_locale();
-    formats[style->format].render(&report, style, out);
+    hotlap_status status = hl_report_build(&report, profile, style->sort);
+    if (status == HOTLAP_OK) {
+        formats[style->format].render(&report, style, out);
+        hl_report_free(&report);
+    }
     hl_leave_plain_locale(locale);
-    hl_report_free(&report);
+    HL_TRY(status);
     return out->failed ? HL_FAIL_MEMORY() : HOTLAP_OK;
 }

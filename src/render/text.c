@@ -7,7 +7,6 @@
 #include "render/text_steps.h"
 
 #include <inttypes.h>
-#include <signal.h>
 #include <stdio.h>
 
 enum {
@@ -61,23 +60,6 @@ static void add_title(const hl_page *page, const hl_profile *profile)
     hl_buffer_free(&title);
 }
 
-static hl_cell signal_name(int number)
-{
-    static const char *const names[] = {
-        [SIGHUP] = "HUP",   [SIGINT] = "INT",   [SIGQUIT] = "QUIT", [SIGILL] = "ILL",
-        [SIGTRAP] = "TRAP", [SIGABRT] = "ABRT", [SIGBUS] = "BUS",   [SIGFPE] = "FPE",
-        [SIGKILL] = "KILL", [SIGUSR1] = "USR1", [SIGSEGV] = "SEGV", [SIGUSR2] = "USR2",
-        [SIGPIPE] = "PIPE", [SIGALRM] = "ALRM", [SIGTERM] = "TERM", [SIGXCPU] = "XCPU",
-        [SIGXFSZ] = "XFSZ", [SIGSYS] = "SYS",
-    };
-    hl_cell cell;
-    if ((size_t)number < HL_COUNT(names) && names[number])
-        snprintf(cell.text, sizeof cell.text, "SIG%s", names[number]);
-    else
-        snprintf(cell.text, sizeof cell.text, "signal %d", number);
-    return cell;
-}
-
 static void add_wall_time(const hl_page *page, const hl_profile *profile)
 {
     static const char label[] = "  Wall time    ";
@@ -100,7 +82,7 @@ static void add_wall_time(const hl_page *page, const hl_profile *profile)
                           "%s, exit status %d", wall.text, profile->status);
     else if (profile->state == HL_STATE_SIGNALED)
         hl_page_paragraph(page, HL_INK_PLAIN, label, "%s, ended by %s", wall.text,
-                          signal_name(profile->status).text);
+                          hl_signal_cell(profile->status).text);
     else if (profile->was_stopped)
         hl_page_paragraph(page, HL_INK_PLAIN, label, "%s in the profiled block", wall.text);
     else if (!profile->processes.count)
@@ -239,7 +221,7 @@ static void add_kill(const hl_page *page, const hl_report *report)
         processes_with_open_spans(report) ? "These spans were open:" : "No span was open.";
     if (profile->state == HL_STATE_SIGNALED)
         hl_page_paragraph(page, HL_INK_ALERT, "", "Killed by %s. %s",
-                          signal_name(profile->status).text, open);
+                          hl_signal_cell(profile->status).text, open);
     else
         hl_page_paragraph(page, HL_INK_ALERT, "", "Killed, it seems: no end was recorded. %s",
                           open);

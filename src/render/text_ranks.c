@@ -45,8 +45,11 @@ void hl_text_ranks(const hl_page *page, const hl_report *report, const hl_style 
 {
     static const char *const host_titles[] = {"Rank", "Step p50", "Work",     "Waiting",   "Steps",
                                               "Data", "Forward",  "Backward", "Optimizer", NULL};
-    static const char *const device_titles[] = {"Rank",    "Step p50", "Work",    "Waiting", "Idle",
-                                                "Compute", "Comm",     "Overlap", "Tensors", NULL};
+    const char *device_titles[] = {
+        "Rank",    "Step p50", "Work",
+        "Waiting", "Idle",     "Compute",
+        "Comm",    "Overlap",  report->allocator_peaks.count ? "Tensors" : NULL,
+        NULL};
     if (report->ranks.count < 2)
         return;
     const hl_rank *first = report->ranks.items;
@@ -59,7 +62,8 @@ void hl_text_ranks(const hl_page *page, const hl_report *report, const hl_style 
         restarts += rank->restart_count;
     }
 
-    hl_table table = {.titles = on_device ? device_titles : host_titles, .optional_columns = 1};
+    hl_table table = {.titles = on_device ? device_titles : host_titles,
+                      .optional_columns = !on_device};
     hl_buffer names = {0};
     size_t shown = hl_rows_shown(style, report->ranks.count, DEFAULT_RANK_ROWS);
     HL_EACH (rank, report->ranks) {

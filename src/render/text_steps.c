@@ -96,7 +96,7 @@ void hl_text_steps(const hl_page *page, const hl_report *report)
 void hl_text_findings(const hl_page *page, const hl_report *report)
 {
     HL_EACH (finding, report->findings) {
-        if (strcmp(finding->id, "killed") == 0)
+        if (strcmp(finding->id, "killed") == 0 && hl_was_killed(report->profile))
             continue;
         hl_buffer_text(page->out, "\n");
         hl_page_paragraph(page, HL_INK_ALERT, "! ", "%s", hl_buffer_string(&finding->message));

@@ -72,7 +72,7 @@ static void end_step(hl_stepper *stepper, hl_step_source source, bool joins_late
     else
         hl_steps_add(stepper->tally, steps, &step);
     steps->evaluation_ticks = track->evaluation_ticks;
-    steps->rss_bytes = stepper->rss_bytes;
+    steps->host_bytes = stepper->host_bytes;
     steps->allocated_bytes = stepper->allocated_bytes;
     if (stepper->finds_warmup)
         hl_steps_judge_warmup(steps);

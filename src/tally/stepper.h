@@ -51,7 +51,7 @@ typedef struct hl_stepper {
 
     hl_tally *tally;
     bool finds_warmup;
-    uint64_t rss_bytes, allocated_bytes; /* the owner keeps these up to date; zero if unknown */
+    uint64_t host_bytes, allocated_bytes; /* the owner keeps these up to date; zero if unknown */
     uint32_t ended; /* a bit for each source whose step ended; the owner clears it */
 
     hl_step_figures clock; /* all host time so far, up to `since` */

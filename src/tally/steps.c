@@ -41,7 +41,7 @@ void hl_bucket_merge(hl_step_bucket *sum, const hl_step_bucket *other)
     sum->count += other->count;
     for (hl_phase phase = 0; phase < HL_PHASES; phase++)
         sum->phases[phase] += other->phases[phase];
-    sum->rss_bytes = HL_MAX(sum->rss_bytes, other->rss_bytes);
+    sum->host_bytes = HL_MAX(sum->host_bytes, other->host_bytes);
     sum->allocated_bytes = HL_MAX(sum->allocated_bytes, other->allocated_bytes);
 }
 
@@ -73,7 +73,7 @@ void hl_steps_file_latest(hl_steps_block *steps)
 {
     const hl_step *step = hl_latest_step(steps);
     uint64_t length = hl_step_length(step);
-    hl_step_bucket one = {1, {0}, length, length, steps->rss_bytes, steps->allocated_bytes};
+    hl_step_bucket one = {1, {0}, length, length, steps->host_bytes, steps->allocated_bytes};
     memcpy(one.phases, step->figures.of, sizeof one.phases);
     while ((steps->count - 1) >> steps->bucket_shift >= HL_STEP_BUCKETS)
         widen_buckets(steps);
