@@ -1,5 +1,6 @@
 /* The device section, the kernel table and the allocator's peaks. */
 #include "analyze/report.h"
+#include "base/symbols.h"
 
 hl_device_summary hl_summarize_device(const hl_device_totals *totals)
 {
@@ -53,20 +54,85 @@ static int compare_kernels(const void *left, const void *right)
     return order ? order : strcmp(a->name.text, b->name.text);
 }
 
+static bool demangle(hl_report *report, hl_label *name)
+{
+    char *text = hl_demangle(name->text);
+    char **kept = text ? HL_APPEND(report->demangled_names) : NULL;
+    if (kept) {
+        name->text = *kept = text;
+        name->length = strlen(text);
+        return true;
+    }
+    bool needs_none = !text;
+    free(text);
+    return needs_none;
+}
+
+/* Two symbols can stand for one name, such as those of a function that is local to its file. */
+static bool add_kernel(hl_report *report, hl_map *places, hl_kernel added)
+{
+    if (!demangle(report, &added.name))
+        return false;
+    uint64_t key = hl_hash_bytes(added.name.text, added.name.length, 0);
+    uint64_t place = hl_map_get(places, key);
+    if (place) {
+        report->kernels.items[place - 1].count += added.count;
+        report->kernels.items[place - 1].total_ns += added.total_ns;
+        return true;
+    }
+    hl_kernel *kernel = HL_APPEND(report->kernels);
+    if (kernel)
+        *kernel = added;
+    return kernel && hl_map_put(places, key, report->kernels.count);
+}
+
+static bool add_transfer(hl_report *report, hl_kernel added)
+{
+    double rate = added.total_ns ? (double)added.bytes * 1e9 / (double)added.total_ns : 0;
+    added.bytes_per_second = (uint64_t)HL_MIN(rate, 0x1p62);
+    hl_kernel *transfer = HL_APPEND(report->transfers);
+    if (transfer)
+        *transfer = added;
+    return transfer != NULL;
+}
+
 static bool tabulate_kernels(hl_report *report, const hl_tally *tally)
 {
+    hl_map places = {0};
+    bool is_whole = true;
     for (const hl_kernel_block *block = NULL;
-         (block = hl_tally_next(tally, block, HL_BLOCK_KERNEL));) {
-        if (!hl_not_negative(block->count))
-            continue;
-        hl_kernel *kernel = HL_APPEND(report->kernels);
-        if (!kernel)
-            return false;
-        *kernel = (hl_kernel){hl_label_of(hl_block_at(tally->base, block->name)), block->count,
-                              hl_not_negative(block->total_ns)};
+         is_whole && (block = hl_tally_next(tally, block, HL_BLOCK_KERNEL));) {
+        const hl_kernel row = {.name = hl_label_of(hl_block_at(tally->base, block->name)),
+                               .count = hl_not_negative(block->count),
+                               .total_ns = hl_not_negative(block->total_ns),
+                               .bytes = hl_not_negative(block->bytes)};
+        if (row.count)
+            is_whole = block->kind == HL_ACTIVITY_KERNEL ? add_kernel(report, &places, row)
+                                                         : add_transfer(report, row);
     }
+    hl_map_free(&places);
     HL_SORT(report->kernels, compare_kernels);
-    return true;
+    HL_SORT(report->transfers, compare_kernels);
+    return is_whole;
+}
+
+hl_peak_state hl_driver_peak_state(const hl_tally *tally)
+{
+    uint32_t worst = HL_PEAK_UNMEASURED;
+    for (const hl_device_block *block = NULL;
+         (block = hl_tally_next(tally, block, HL_BLOCK_DEVICE));)
+        worst = HL_MAX(worst, block->peak_state);
+    return (hl_peak_state)worst;
+}
+
+static int64_t driver_peak(const hl_tally *tally)
+{
+    uint64_t sum = 0;
+    for (const hl_device_block *block = NULL;
+         (block = hl_tally_next(tally, block, HL_BLOCK_DEVICE));)
+        sum += block->peak_driver_bytes;
+    return hl_driver_peak_state(tally) == HL_PEAK_EXACT ? (int64_t)hl_not_negative(sum)
+                                                        : HL_UNKNOWN_BYTES;
 }
 
 static int compare_peaks(const void *a, const void *b)
@@ -94,9 +160,12 @@ bool hl_tabulate_devices(hl_report *report)
     report->has_device = hl_tally_next(tally, NULL, HL_BLOCK_DEVICE) != NULL;
     HL_EACH (input, report->profile->inputs)
         report->has_device |= input->is_trace;
+    HL_EACH (process, report->profile->processes)
+        report->has_device |= process->sources[HL_SOURCE_CUPTI].state == HL_SOURCE_ATTACHED ||
+                              process->sources[HL_SOURCE_OPENCL].state == HL_SOURCE_ATTACHED;
     hl_device_totals totals = hl_tally_device_totals(tally);
     report->device = hl_summarize_device(&totals);
-    report->peak_driver_bytes = HL_UNKNOWN_BYTES;
+    report->peak_driver_bytes = driver_peak(tally);
     report->launch_delays = launch_delays(tally);
     return tabulate_kernels(report, tally) && tabulate_allocator(report, tally);
 }

@@ -8,6 +8,7 @@
 typedef struct hl_kernel {
     hl_label name;
     uint64_t count, total_ns;
+    uint64_t bytes, bytes_per_second; /* of a transfer; the second needs a time that is not zero */
 } hl_kernel;
 
 /* Summed over devices. docs/traces.md defines each figure. */
@@ -24,5 +25,8 @@ typedef struct hl_memory_peak {
 } hl_memory_peak;
 
 hl_device_summary hl_summarize_device(const hl_device_totals *totals);
+
+/* The worst among a tally's devices. */
+hl_peak_state hl_driver_peak_state(const hl_tally *tally);
 
 #endif

@@ -1,19 +1,121 @@
 /* Which device figures are missing, and why. */
 #include "analyze/report.h"
+#include "format/timeline.h"
+
+/* ---- Sources that saw nothing, or not all ---- */
+
+static bool is_cut_short(const hl_process *process, hl_source source)
+{
+    hl_source_state state = process->sources[source].state;
+    return state == HL_SOURCE_FAILED || state == HL_SOURCE_LEFT;
+}
+
+static bool lacks_cuda(const hl_process *process)
+{
+    return is_cut_short(process, HL_SOURCE_CUPTI);
+}
+
+static bool lacks_opencl(const hl_process *process)
+{
+    return is_cut_short(process, HL_SOURCE_OPENCL);
+}
+
+static const struct {
+    hl_source source;
+    const char *work;
+    bool (*is_lacking)(const hl_process *process);
+} sources[] = {
+    {HL_SOURCE_CUPTI, "CUDA", lacks_cuda},
+    {HL_SOURCE_OPENCL, "OpenCL", lacks_opencl},
+};
+
+static bool warn_of_source(hl_report *report, size_t at)
+{
+    hl_buffer text = {0};
+    hl_buffer_printf(&text, "There are no %s kernels from ", sources[at].work);
+    const hl_process *first = hl_name_processes(report, sources[at].is_lacking, 0, &text);
+    if (!first) {
+        hl_buffer_free(&text);
+        return true;
+    }
+    const hl_source_note *note = &first->sources[sources[at].source];
+    uint64_t seen_ns = hl_excess(note->since_unix_ns, report->profile->start_unix_ns);
+    if (note->state == HL_SOURCE_LEFT && seen_ns)
+        hl_buffer_printf(&text, " after the first %.3f s", (double)seen_ns / 1e9);
+    hl_buffer_printf(&text, ": %s.", note->reason);
+    return hl_add_warning(report, &text);
+}
+
+static bool warn_if_taken(hl_report *report, uint32_t bit, const char *what, const char *variable)
+{
+    hl_buffer text = {0};
+    if (!(report->profile->run_options & bit))
+        return true;
+    hl_buffer_printf(&text, "There are no %s: another tool had set %s, so hotlap left them to it.",
+                     what, variable);
+    return hl_add_warning(report, &text);
+}
+
+/* Sets `reason` to why there may be no device activity. */
+static bool warn_of_sources(hl_report *report, const char **reason)
+{
+    size_t first = report->warnings.count;
+    for (size_t at = 0; at < HL_COUNT(sources); at++)
+        if (!warn_of_source(report, at))
+            return false;
+    if (!warn_if_taken(report, HL_RING_CUDA_TAKEN, "CUDA kernels", "CUDA_INJECTION64_PATH"))
+        return false;
+    if (report->warnings.count > first)
+        *reason = report->warnings.items[first];
+    else if (report->profile->run_options & HL_RING_NO_KERNELS)
+        *reason = "kernels were switched off with --no-kernels";
+    else
+        *reason = "no device activity was recorded";
+    return warn_if_taken(report, HL_RING_NVTX_TAKEN, "NVTX ranges", "NVTX_INJECTION64_PATH");
+}
+
+/* ---- Figures ---- */
+
+static const char *why_no_peak(const hl_report *report, const char *no_device)
+{
+    switch (hl_driver_peak_state(&report->profile->sum.tally)) {
+    case HL_PEAK_UNMEASURED:
+        if (report->profile->scope == HL_SCOPE_TRACE)
+            return "a trace does not have it";
+        return report->has_device ? "no allocation was recorded" : no_device;
+    case HL_PEAK_BEGAN_LATE:
+        return "CUPTI was attached after CUDA had started, and missed the earlier allocations";
+    case HL_PEAK_MISSED_MAPPINGS:
+        return "the program maps memory with cuMemCreate, as PyTorch's expandable_segments does, "
+               "and CUPTI may not report that";
+    default:
+        return "some allocations were not recorded";
+    }
+}
+
+static bool explain_times(hl_report *report)
+{
+    static const char no_launch[] = "no device activity has a recorded launch";
+    static const char *const delays[] = {"mean", "p50", "p99", "max"};
+    bool is_whole = true;
+    for (size_t at = 0; !report->launch_delays.samples && at < HL_COUNT(delays); at++)
+        is_whole &= hl_add_gap(report, no_launch, "device.launch_delay_%s_ns", delays[at]);
+    for (size_t at = 0; at < report->transfers.count; at++)
+        if (!report->transfers.items[at].total_ns)
+            is_whole &= hl_add_gap(report, "they were too short for the device's clock",
+                                   "transfers.%zu.bytes_per_second", at);
+    return is_whole;
+}
 
 bool hl_explain_devices(hl_report *report)
 {
-    static const char no_launch[] = "no device activity has a recorded launch";
-    static const char no_device[] = "no device activity was recorded";
-    static const char *const delays[] = {"mean", "p50", "p99", "max"};
-    bool is_trace = report->profile->scope == HL_SCOPE_TRACE;
-    bool is_whole = !report->ops.count || report->has_device ||
-                    (hl_add_gap(report, no_device, "ops.device_total_ns") &&
-                     hl_add_gap(report, no_device, "ops.self_device_ns"));
-    for (size_t at = 0;
-         report->has_device && !report->launch_delays.samples && at < HL_COUNT(delays); at++)
-        is_whole =
-            is_whole && hl_add_gap(report, no_launch, "device.launch_delay_%s_ns", delays[at]);
-    return is_whole && hl_add_gap(report, is_trace ? "a trace does not have it" : no_device,
-                                  "memory.peak_driver_bytes");
+    const char *no_device;
+    if (!warn_of_sources(report, &no_device) ||
+        (report->peak_driver_bytes < 0 &&
+         !hl_add_gap(report, why_no_peak(report, no_device), "memory.peak_driver_bytes")))
+        return false;
+    if (report->has_device)
+        return explain_times(report);
+    return !report->ops.count || (hl_add_gap(report, no_device, "ops.device_total_ns") &&
+                                  hl_add_gap(report, no_device, "ops.self_device_ns"));
 }

@@ -26,6 +26,18 @@ static const struct {
     [HL_LOST_KERNEL_NAMES] = {"kernel_names", "kernels in no row, past the limit on names"},
     [HL_LOST_DEVICES] = {"device_activities", "device activities past the limit on devices"},
     [HL_LOST_LAYERS] = {"layer_calls", "calls of layers past the limits, left with their parents"},
+    [HL_LOST_UNFINISHED_WORK] = {"unfinished_activities",
+                                 "device activities that had not finished at the end"},
+    [HL_LOST_HELD_BUFFERS] = {"driver_buffers",
+                              "buffers of device records that the driver still held at the end"},
+    [HL_LOST_DROPPED_RECORDS] = {"dropped_records", "device records that CUPTI had no room for"},
+    [HL_LOST_UNKNOWN_RECORDS] = {"unknown_records", "device records of an unknown kind"},
+    [HL_LOST_LAUNCHES] = {"launches",
+                          "device activities that came too long after their launch to be charged"},
+    [HL_LOST_FAILED_WORK] = {"failed_activities",
+                             "device activities that failed, and have no time"},
+    [HL_LOST_EARLIER_WORK] = {"earlier_activities",
+                              "device activities counted here, though launched before the start"},
 };
 
 bool hl_list_losses(hl_report *report)

@@ -1,6 +1,7 @@
 #include "base/symbols.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <string.h>
 
 void *hl_loaded_library(const char *soname)
@@ -24,4 +25,30 @@ hotlap_status hl_find_symbols(void *library, const char *library_name, const hl_
         memcpy((char *)functions + symbol->offset, &address, sizeof address);
     }
     return HOTLAP_OK;
+}
+
+static char *(*cxa_demangle)(const char *symbol, char *buffer, size_t *size, int *status);
+
+static void find_demangler(void)
+{
+    static const char *const sonames[] = {"libstdc++.so.6", "libc++abi.so.1"};
+    static const hl_symbol symbol = {"__cxa_demangle", 0, false};
+    for (size_t at = 0; !cxa_demangle && at < HL_COUNT(sonames); at++) {
+        void *library = dlopen(sonames[at], RTLD_LAZY);
+        if (library)
+            hl_find_symbols(library, sonames[at], &symbol, 1, (void *)&cxa_demangle);
+        else
+            dlerror();
+    }
+}
+
+char *hl_demangle(const char *symbol)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    /* Without this check, a kernel called "f" would be taken for the type float. */
+    if (strncmp(symbol, "_Z", 2) != 0)
+        return NULL;
+    pthread_once(&once, find_demangler);
+    int status;
+    return cxa_demangle ? cxa_demangle(symbol, NULL, NULL, &status) : NULL;
 }

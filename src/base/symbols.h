@@ -17,4 +17,8 @@ void *hl_loaded_library(const char *soname);
 hotlap_status hl_find_symbols(void *library, const char *library_name, const hl_symbol *symbols,
                               size_t count, void *functions);
 
+/* A C++ symbol as its source spells it, for the caller to free. NULL for any other name, and where
+ * there is no C++ library to load. */
+char *hl_demangle(const char *symbol);
+
 #endif

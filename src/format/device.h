@@ -32,19 +32,42 @@ typedef struct hl_device_totals {
     uint64_t of[HL_DEVICE_FIGURES];
 } hl_device_totals;
 
+/* How far a peak of the driver's memory can be trusted. Of two states, the higher holds. */
+typedef enum hl_peak_state {
+    HL_PEAK_UNMEASURED = 0,
+    HL_PEAK_EXACT = 1,
+    HL_PEAK_BEGAN_LATE = 2,
+    HL_PEAK_MISSED_RECORDS = 3,
+    HL_PEAK_MISSED_MAPPINGS = 4 /* of CUDA's virtual memory calls */
+} hl_peak_state;
+
 typedef struct hl_device_block {
     hl_block block;
     int32_t device;
     hl_offset delay_row; /* a row with no name, for the histogram of launch delays */
     uint64_t max_delay_ns;
     hl_device_totals totals;
+    uint64_t peak_driver_bytes;
+    uint32_t peak_state;
+    uint32_t reserved;
 } hl_device_block;
 
+/* In the order of their figures. */
+typedef enum hl_activity_kind {
+    HL_ACTIVITY_KERNEL = 0,
+    HL_ACTIVITY_MEMCPY = 1,
+    HL_ACTIVITY_MEMSET = 2
+} hl_activity_kind;
+
+/* All the runs of one kernel, or all the copies or memsets of one sort. */
 typedef struct hl_kernel_block {
     hl_block block;
     hl_offset name;
     uint32_t is_communication;
     uint64_t count, total_ns;
+    uint64_t bytes; /* copied or set */
+    uint32_t kind;
+    uint32_t reserved;
 } hl_kernel_block;
 
 #define HL_HOST_MEMORY (-1)
@@ -59,7 +82,7 @@ typedef struct hl_peaks_block {
     int64_t peak_reserved_bytes; /* or HL_UNKNOWN_BYTES */
 } hl_peaks_block;
 
-_Static_assert(sizeof(hl_device_block) == 144 && sizeof(hl_kernel_block) == 32, "on-disk layout");
+_Static_assert(sizeof(hl_device_block) == 160 && sizeof(hl_kernel_block) == 48, "on-disk layout");
 _Static_assert(sizeof(hl_peaks_block) == 32, "on-disk layout");
 
 #endif

@@ -21,6 +21,16 @@ typedef enum hl_loss {
     HL_LOST_KERNEL_NAMES = 15,
     HL_LOST_DEVICES = 16,
     HL_LOST_LAYERS = 17,
+
+    /* These two rise and fall while a process runs, and are losses once it has stopped. */
+    HL_LOST_UNFINISHED_WORK = 18,
+    HL_LOST_HELD_BUFFERS = 19,
+
+    HL_LOST_DROPPED_RECORDS = 20,
+    HL_LOST_UNKNOWN_RECORDS = 21,
+    HL_LOST_LAUNCHES = 22,
+    HL_LOST_FAILED_WORK = 23,
+    HL_LOST_EARLIER_WORK = 24,
     HL_LOSS_COUNT
 } hl_loss;
 

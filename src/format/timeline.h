@@ -41,8 +41,25 @@ typedef enum hl_event_type {
     HL_EVENT_ASYNC_SPAN = 2, /* node; start, end. It need not nest in its thread's spans. */
     HL_EVENT_THREAD = 3,     /* thread id. The events after it are that thread's. */
     HL_EVENT_STEP = 4,       /* hl_step_source; start, end */
-    HL_EVENT_COUNTER = 5     /* counter; time, the value's bits */
+    HL_EVENT_COUNTER = 5,    /* counter; time, the value's bits */
+    HL_EVENT_LAUNCH = 6,     /* launch number. The span right after it is that launch. */
+    HL_EVENT_CALL = 7,       /* node; an hl_call_words. A span that a driver told of later. */
+    HL_EVENT_ACTIVITY = 8    /* kernel block; an hl_activity_words */
 } hl_event_type;
+
+/* A launch's number is its own within the process. Zero stands for none. */
+typedef struct hl_call_words {
+    uint64_t start_ticks, end_ticks;
+    uint32_t thread_id, launch;
+} hl_call_words;
+
+typedef struct hl_activity_words {
+    uint64_t start_ticks, duration_ns;
+    uint64_t launch_ticks;
+    uint32_t launch, stream;
+    int32_t device;
+    uint32_t source; /* an hl_source */
+} hl_activity_words;
 
 HL_INLINE uint64_t hl_span_word(hl_offset node, uint64_t ticks, uint64_t since_previous)
 {
@@ -62,10 +79,12 @@ static inline uint64_t hl_event_word(hl_event_type type, unsigned further_words,
 /* Slots start here. What comes before is mapped by every process. */
 #define HL_RING_HEAD_BYTES 4096
 
-#define HL_RING_NO_OPS 1u     /* `hotlap run --no-ops` */
-#define HL_RING_STOPPED 2u    /* by hotlap_stop(): forked children add nothing more */
-#define HL_RING_NO_KERNELS 4u /* `hotlap run --no-kernels` */
-#define HL_RING_LAYERS 8u     /* `hotlap run --layers` */
+#define HL_RING_NO_OPS 1u      /* `hotlap run --no-ops` */
+#define HL_RING_STOPPED 2u     /* by hotlap_stop(): forked children add nothing more */
+#define HL_RING_NO_KERNELS 4u  /* `hotlap run --no-kernels` */
+#define HL_RING_LAYERS 8u      /* `hotlap run --layers` */
+#define HL_RING_CUDA_TAKEN 16u /* another tool had set CUDA_INJECTION64_PATH */
+#define HL_RING_NVTX_TAKEN 32u /* or NVTX_INJECTION64_PATH */
 
 /* The one block of a timeline file. It also holds what the processes of a host must share. */
 typedef struct hl_ring_block {
@@ -97,6 +116,7 @@ static inline uint64_t hl_slot_offset(uint64_t slot)
 }
 
 _Static_assert(sizeof(hl_chunk_block) == HL_CHUNK_BYTES, "on-disk layout");
+_Static_assert(sizeof(hl_call_words) == 24 && sizeof(hl_activity_words) == 40, "on-disk layout");
 _Static_assert(sizeof(hl_ring_block) == 64 + HL_MESSAGE_BYTES, "on-disk layout");
 
 #endif

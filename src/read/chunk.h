@@ -4,12 +4,15 @@
 
 #include "format/timeline.h"
 
-/* A one-word span comes out as the HL_EVENT_SPAN that it stands for. */
+/* A one-word span comes out as the HL_EVENT_SPAN that it stands for. An activity has its start in
+ * both `first` and `second`. */
 typedef struct hl_chunk_event {
     hl_event_type type;
     uint32_t thread_id;
     hl_offset subject;
     uint64_t first, second;
+    uint32_t launch; /* of a span, a call or an activity; or zero */
+    hl_activity_words activity;
 } hl_chunk_event;
 
 typedef struct hl_chunk_reader {

@@ -47,6 +47,7 @@ typedef struct hl_event {
     uint64_t start_unix_ns, duration_ns;
     bool is_open;
     bool follows_children; /* the spans of its place come as they ended, not as they began */
+    bool is_innermost;     /* it comes apart from its thread's other spans, and nests in them */
 
     /* A launch and its activities share a number. Each arrow between them has one too: a launch has
      * a run of them, and an activity one or none. All count from 1. */

@@ -1,10 +1,10 @@
-/* The events of recordings, a chunk at a time. A first pass finds the steps. */
+/* The events of recordings, a chunk at a time. Earlier passes find the steps and the launches. */
 #include "format/history.h"
 #include "format/run.h"
 #include "read/chunk.h"
 #include "read/directory.h"
 #include "read/process_file.h"
-#include "read/timeline.h"
+#include "read/timeline_devices.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -27,7 +27,8 @@ typedef struct process_steps {
 
 typedef struct timeline_reader {
     const hl_timeline_query *query;
-    bool is_finding_steps;
+    bool is_finding_steps, is_finding_launches;
+    hl_device_events *devices;
     process_steps *processes; /* as in the profile */
 
     /* Of the recording that is being read. */
@@ -58,13 +59,35 @@ static bool describe_event(const hl_view *view, const hl_chunk_event *raw, hl_ev
         event->kind = name->kind == HL_KIND_OP        ? HL_IS_OP
                       : name->kind == HL_KIND_RUNTIME ? HL_IS_RUNTIME
                                                       : HL_IS_ZONE;
-        event->place = (hl_place){.kind = raw->type == HL_EVENT_SPAN ? HL_ON_THREAD : HL_ON_TASKS,
-                                  .key = raw->thread_id,
-                                  .id = raw->thread_id};
+        event->is_innermost = raw->type == HL_EVENT_CALL;
+        event->place =
+            (hl_place){.kind = raw->type == HL_EVENT_ASYNC_SPAN ? HL_ON_TASKS : HL_ON_THREAD,
+                       .key = raw->thread_id,
+                       .id = raw->thread_id};
     }
     event->name = name ? name->text : NULL;
     event->name_length = name ? name->length : 0;
     return name != NULL;
+}
+
+static hotlap_status take_event(const timeline_reader *reader, const timeline_source *source,
+                                const hl_chunk_event *raw, hl_event *event)
+{
+    const hl_view *view = &source->view;
+    bool is_activity = raw->type == HL_EVENT_ACTIVITY;
+    uint64_t began_ns = is_activity
+                            ? hl_ticks_to_unix_ns(hl_process_in(view), raw->activity.launch_ticks)
+                            : event->start_unix_ns;
+    if (!hl_is_within(reader->processes[source->process].wanted, began_ns))
+        return HOTLAP_OK;
+    if (reader->is_finding_launches)
+        return hl_note_launch(reader->devices, view, raw) ? HOTLAP_OK : HL_FAIL_MEMORY();
+    if (is_activity ? !hl_describe_activity(reader->devices, view, raw, event)
+                    : !describe_event(view, raw, event))
+        return HOTLAP_OK;
+    return hl_add_arrows(reader->devices, view, raw, event)
+               ? reader->query->take(reader->query->context, event)
+               : HL_FAIL_MEMORY();
 }
 
 static hotlap_status read_chunk(const timeline_reader *reader, const timeline_source *source,
@@ -89,9 +112,8 @@ static hotlap_status read_chunk(const timeline_reader *reader, const timeline_so
             *step =
                 (hl_time_range){hl_ticks_to_unix_ns(process, HL_MAX(raw.first, source->from_ticks)),
                                 event.start_unix_ns + event.duration_ns};
-        } else if (hl_is_within(steps->wanted, event.start_unix_ns) &&
-                   describe_event(&source->view, &raw, &event)) {
-            HL_TRY(reader->query->take(reader->query->context, &event));
+        } else {
+            HL_TRY(take_event(reader, source, &raw, &event));
         }
     }
     return HOTLAP_OK;
@@ -222,7 +244,8 @@ static hotlap_status add_process_file(timeline_reader *reader, hl_view *view)
 static hotlap_status add_file(void *context, hl_view *view, const char *path)
 {
     hl_file_kind kind = hl_view_header(view)->kind;
-    if (kind == HL_FILE_RUN && !((timeline_reader *)context)->is_finding_steps)
+    const timeline_reader *reader = context;
+    if (kind == HL_FILE_RUN && !reader->is_finding_steps && !reader->is_finding_launches)
         return take_histories(context, view);
     if (kind == HL_FILE_PROCESS || kind == HL_FILE_BASELINE)
         return add_process_file(context, view);
@@ -386,14 +409,26 @@ static hotlap_status take_open_spans(const timeline_reader *reader, size_t proce
     return HOTLAP_OK;
 }
 
+static hotlap_status find_launches(timeline_reader *reader)
+{
+    reader->is_finding_launches =
+        hl_tally_next(&reader->query->profile->sum.tally, NULL, HL_BLOCK_KERNEL) != NULL;
+    hotlap_status status = reader->is_finding_launches ? read_recordings(reader) : HOTLAP_OK;
+    reader->is_finding_launches = false;
+    return status;
+}
+
 hotlap_status hl_read_recorded_timeline(const hl_timeline_query *query)
 {
     size_t count = query->profile->processes.count;
-    timeline_reader reader = {.query = query,
-                              .processes = calloc(count + 1, sizeof(process_steps))};
+    hl_device_events devices = {0};
+    timeline_reader reader = {
+        .query = query, .devices = &devices, .processes = calloc(count + 1, sizeof(process_steps))};
     if (!reader.processes)
         return HL_FAIL_MEMORY();
     hotlap_status status = choose_times(&reader);
+    if (status == HOTLAP_OK)
+        status = find_launches(&reader);
     if (status == HOTLAP_OK)
         status = read_recordings(&reader);
     for (size_t at = 0; at < count; at++) {
@@ -402,5 +437,6 @@ hotlap_status hl_read_recorded_timeline(const hl_timeline_query *query)
         HL_VECTOR_FREE(reader.processes[at].kept);
     }
     free(reader.processes);
+    hl_device_events_free(&devices);
     return status;
 }

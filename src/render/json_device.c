@@ -4,17 +4,36 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+static void open_row(hl_json *json, const hl_kernel *kernel)
+{
+    hl_json_open_named(json, &kernel->name);
+    hl_json_integer(json, "count", kernel->count);
+    hl_json_integer(json, "total_ns", kernel->total_ns);
+}
+
+static void add_transfers(hl_json *json, const hl_report *report, const hl_style *style)
+{
+    hl_json_open(json, "transfers", '[');
+    for (size_t row = 0; row < hl_rows_shown(style, report->transfers.count, HL_ALL_ROWS); row++) {
+        const hl_kernel *transfer = &report->transfers.items[row];
+        open_row(json, transfer);
+        hl_json_integer(json, "bytes", transfer->bytes);
+        hl_json_integer_or_null(json, "bytes_per_second", transfer->bytes_per_second,
+                                transfer->total_ns);
+        hl_json_close(json, '}');
+    }
+    hl_json_close(json, ']');
+}
+
 void hl_json_kernels(hl_json *json, const hl_report *report, const hl_style *style)
 {
     hl_json_open(json, "kernels", '[');
     for (size_t row = 0; row < hl_rows_shown(style, report->kernels.count, HL_ALL_ROWS); row++) {
-        const hl_kernel *kernel = &report->kernels.items[row];
-        hl_json_open_named(json, &kernel->name);
-        hl_json_integer(json, "count", kernel->count);
-        hl_json_integer(json, "total_ns", kernel->total_ns);
+        open_row(json, &report->kernels.items[row]);
         hl_json_close(json, '}');
     }
     hl_json_close(json, ']');
+    add_transfers(json, report, style);
 }
 
 void hl_json_open_device(hl_json *json, const hl_device_summary *device)

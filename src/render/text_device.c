@@ -34,6 +34,9 @@ void hl_text_allocator(const hl_page *page, const hl_report *report)
     if (count)
         hl_page_paragraph(page, HL_INK_PLAIN, "  Peak tensors ", "%s", hl_buffer_string(&text));
     hl_buffer_free(&text);
+    if (report->peak_driver_bytes > 0)
+        hl_page_paragraph(page, HL_INK_PLAIN, "  Peak buffers ", "%s of device memory",
+                          hl_bytes_cell((uint64_t)report->peak_driver_bytes).text);
 }
 
 static void add_part(hl_buffer *text, uint64_t ns, const char *what)
@@ -106,7 +109,7 @@ static size_t room_for_names(const hl_page *page, const hl_table *table)
     return room;
 }
 
-void hl_text_kernels(const hl_page *page, const hl_report *report, const hl_style *style)
+static void add_kernel_table(const hl_page *page, const hl_report *report, const hl_style *style)
 {
     static const char *const titles[] = {"Kernel", "Calls", "Total", "Share", NULL};
     if (!report->kernels.count)
@@ -136,4 +139,30 @@ void hl_text_kernels(const hl_page *page, const hl_report *report, const hl_styl
         hl_page_paragraph(page, HL_INK_DIM, "", "... and %s more kernel%s, with %s of the time",
                           hl_count_cell(rest).text, rest == 1 ? "" : "s",
                           hl_share_cell(rest_ns, all_ns, 1).text);
+}
+
+static void add_transfer_table(const hl_page *page, const hl_report *report, const hl_style *style)
+{
+    static const char *const titles[] = {"Transfer", "Calls", "Total", "Size", "Per second", NULL};
+    hl_table table = {.titles = titles};
+    hl_buffer names = {0};
+    for (size_t at = 0; at < hl_rows_shown(style, report->transfers.count, HL_ALL_ROWS); at++) {
+        const hl_kernel *transfer = &report->transfers.items[at];
+        hl_buffer_add(&names, transfer->name.text, transfer->name.length);
+        hl_table_row *row = hl_table_add(page, &table, "", transfer->name.length);
+        row->cells[0] = hl_count_cell(transfer->count);
+        row->cells[1] = hl_duration_cell(transfer->total_ns);
+        row->cells[2] = hl_bytes_cell(transfer->bytes);
+        row->cells[3] =
+            transfer->total_ns ? hl_bytes_cell(transfer->bytes_per_second) : (hl_cell){"-"};
+    }
+    if (table.rows.count)
+        hl_page_table_of(page, &table, &names);
+    hl_buffer_free(&names);
+}
+
+void hl_text_kernels(const hl_page *page, const hl_report *report, const hl_style *style)
+{
+    add_kernel_table(page, report, style);
+    add_transfer_table(page, report, style);
 }

@@ -1,15 +1,15 @@
 #include "supervise/environment.h"
 
+#include "capture/variables.h"
+
 #include <fnmatch.h>
 #include <string.h>
 #include <unistd.h>
 
-#define LIBRARY_NAME "libhotlap.so.1"
-
 static bool try_layout(hl_installation *out, const char *library_directory, const char *boot)
 {
     hl_path library, boot_directory;
-    return hl_path_format(&library, "%s/" LIBRARY_NAME, library_directory) == HOTLAP_OK &&
+    return hl_path_format(&library, "%s/" HL_SONAME, library_directory) == HOTLAP_OK &&
            hl_path_format(&boot_directory, "%s/%s", library_directory, boot) == HOTLAP_OK &&
            access(library.text, R_OK) == 0 &&
            realpath(boot_directory.text, out->boot_directory.text) &&
@@ -58,10 +58,24 @@ hotlap_status hl_find_installation(hl_installation *out)
     if (try_layout(out, place.text, "_boot"))
         return HOTLAP_OK;
     return HL_FAIL(HOTLAP_ERR_UNAVAILABLE,
-                   "cannot find " LIBRARY_NAME
-                   " near %s. Install hotlap again; to have the program "
+                   "cannot find " HL_SONAME " near %s. Install hotlap again; to have the program "
                    "somewhere else, link to it instead of copying it",
                    bin.text);
+}
+
+static bool export_layers(const char *library)
+{
+    hl_buffer list = {0};
+    hl_list_opencl_layers(&list, library);
+    bool is_set = !list.failed && setenv(HL_OPENCL_VARIABLE, list.bytes, 1) == 0 &&
+                  (!strchr(list.bytes, ':') || setenv(HL_OPENCL_COPY_VARIABLE, list.bytes, 1) == 0);
+    hl_buffer_free(&list);
+    return is_set;
+}
+
+static bool export_sources(const char *library, hl_ring_block *ring)
+{
+    return ring->options & HL_RING_NO_KERNELS || export_layers(library);
 }
 
 hotlap_status hl_export_recording(const hl_installation *installation, const hl_ring *ring)
@@ -81,7 +95,8 @@ hotlap_status hl_export_recording(const hl_installation *installation, const hl_
     bool is_set = !python_path.failed &&
                   setenv("PYTHONPATH", hl_buffer_string(&python_path), 1) == 0 &&
                   setenv("HOTLAP_LIBRARY", installation->library.text, 1) == 0 &&
-                  setenv(HL_RECORDING_VARIABLE, ring->file.path, 1) == 0;
+                  setenv(HL_RECORDING_VARIABLE, ring->file.path, 1) == 0 &&
+                  export_sources(installation->library.text, ring->shared);
     hl_buffer_free(&python_path);
     return is_set ? HOTLAP_OK : HL_FAIL_MEMORY();
 }

@@ -3,6 +3,9 @@
 #include "base/sort.h"
 #include "tally/histogram.h"
 
+/* Names of C++ templates run long, and differ only towards the end. */
+#define KERNEL_NAME_BYTES 16384
+
 /* ---- Blocks ---- */
 
 static uint64_t device_key(hl_block_type type, int32_t device)
@@ -34,16 +37,32 @@ static bool is_communication(const char *name)
     return strcasestr(name, "nccl") || strcasestr(name, "rccl");
 }
 
-hl_kernel_block *hl_tally_kernel(hl_tally *tally, const hl_name *name)
+static hl_offset long_name(hl_tally *tally, const hl_name *name)
 {
-    hl_kernel_block *kernel = known_block(tally, name->hash);
-    hl_offset name_offset = kernel ? 0 : hl_tally_name(tally, name);
+    uint32_t usual_bytes = tally->limits.name_bytes;
+    tally->limits.name_bytes = HL_MAX(usual_bytes, KERNEL_NAME_BYTES);
+    hl_offset offset = hl_tally_name(tally, name);
+    tally->limits.name_bytes = usual_bytes;
+    return offset;
+}
+
+hl_kernel_block *hl_tally_work(hl_tally *tally, const hl_name *name, hl_activity_kind kind)
+{
+    uint64_t key = name->hash + kind;
+    hl_kernel_block *kernel = known_block(tally, key);
+    hl_offset name_offset = kernel ? 0 : long_name(tally, name);
     if (!name_offset || !(kernel = draft_block(tally, HL_BLOCK_KERNEL, sizeof *kernel)))
         return kernel;
     kernel->name = name_offset;
+    kernel->kind = kind;
     kernel->is_communication =
         is_communication(((const hl_name_block *)hl_block_at(tally->base, name_offset))->text);
-    return commit_block(tally, name->hash, kernel);
+    return commit_block(tally, key, kernel);
+}
+
+hl_kernel_block *hl_tally_kernel(hl_tally *tally, const hl_name *name)
+{
+    return hl_tally_work(tally, name, HL_ACTIVITY_KERNEL);
 }
 
 hl_device_block *hl_tally_device(hl_tally *tally, int32_t device)
@@ -76,6 +95,17 @@ void hl_tally_allocator(hl_tally *tally, int32_t device, int64_t allocated, int6
     }
     block->peak_allocated_bytes = HL_MAX(block->peak_allocated_bytes, allocated);
     block->peak_reserved_bytes = HL_MAX(block->peak_reserved_bytes, reserved);
+}
+
+void hl_tally_driver_memory(hl_tally *tally, int32_t device, uint64_t bytes, hl_peak_state state)
+{
+    hl_device_block *block = hl_tally_device(tally, device);
+    if (!block) {
+        hl_tally_lose(tally, HL_LOST_NO_ROOM, 1);
+        return;
+    }
+    block->peak_driver_bytes = HL_MAX(block->peak_driver_bytes, bytes);
+    block->peak_state = HL_MAX(block->peak_state, (uint32_t)state);
 }
 
 /* ---- Sums over devices ---- */
@@ -116,59 +146,51 @@ hl_allocator_peaks hl_tally_allocator_peaks(const hl_tally *tally)
 /* ---- Unions ---- */
 
 typedef struct interval {
-    uint64_t start_ns, end_ns, launch_ns;
+    hl_interval time;
     hl_device_figure class; /* HL_DEVICE_COMPUTE, HL_DEVICE_COMM, or HL_DEVICE_BUSY for neither */
 } interval;
 
 typedef struct hl_device_queue {
     hl_device_block *block;
     HL_VECTOR(interval) waiting;
-    bool has_swept;
-    uint64_t swept_start_ns;              /* of the latest interval to be swept */
-    uint64_t reach_ns[HL_DEVICE_FIGURES]; /* where each union ends so far */
+    hl_coverage unions[HL_DEVICE_ANY_KERNEL - HL_DEVICE_BUSY + 1];
 } device_queue;
 
-static void extend_union(device_queue *queue, hl_device_figure figure, const interval *next)
+static bool extend_union(const hl_devices *devices, device_queue *queue, hl_device_figure figure,
+                         const interval *next)
 {
-    uint64_t *reach = &queue->reach_ns[figure];
-    queue->block->totals.of[figure] += hl_excess(next->end_ns, HL_MAX(*reach, next->start_ns));
-    *reach = HL_MAX(*reach, next->end_ns);
+    return hl_cover(&queue->unions[figure - HL_DEVICE_BUSY], next->time, devices->queue_length,
+                    &queue->block->totals, figure);
 }
 
-static void sweep(device_queue *queue, const interval *next)
+static void sweep(hl_devices *devices, device_queue *queue, const interval *next)
 {
-    uint64_t idle_since = queue->reach_ns[HL_DEVICE_BUSY];
-    if (queue->has_swept && next->start_ns > idle_since) {
-        hl_device_figure reason = next->launch_ns == HL_NO_LAUNCH ? HL_DEVICE_IDLE_UNKNOWN
-                                  : next->launch_ns > idle_since  ? HL_DEVICE_IDLE_HOST
-                                                                  : HL_DEVICE_IDLE_QUEUED;
-        queue->block->totals.of[reason] += next->start_ns - idle_since;
-    }
-    extend_union(queue, HL_DEVICE_BUSY, next);
+    const uint64_t *busy_ns = &queue->block->totals.of[HL_DEVICE_BUSY], earlier_ns = *busy_ns;
+    bool is_exact = extend_union(devices, queue, HL_DEVICE_BUSY, next);
+    devices->busy_ns += *busy_ns - earlier_ns;
     if (next->class != HL_DEVICE_BUSY) {
-        extend_union(queue, next->class, next);
-        extend_union(queue, HL_DEVICE_ANY_KERNEL, next);
+        is_exact &= extend_union(devices, queue, next->class, next);
+        is_exact &= extend_union(devices, queue, HL_DEVICE_ANY_KERNEL, next);
     }
-    queue->has_swept = true;
-    queue->swept_start_ns = HL_MAX(queue->swept_start_ns, next->start_ns);
+    if (!is_exact)
+        hl_tally_lose(devices->tally, HL_LOST_LATE_ACTIVITIES, 1);
 }
 
-/* The launch breaks ties, so that the reason for a gap does not depend on the order of arrival. */
-static bool starts_earlier(const void *left, const void *right)
+static bool starts_earlier(const void *a, const void *b)
 {
-    const interval *a = left, *b = right;
-    return a->start_ns != b->start_ns ? a->start_ns < b->start_ns : a->launch_ns < b->launch_ns;
+    return ((const interval *)a)->time.start_ns < ((const interval *)b)->time.start_ns;
 }
 
-static void sweep_earliest(hl_tally *tally, device_queue *queue, size_t most, uint64_t before_ns)
+static void sweep_earliest(hl_devices *devices, device_queue *queue, size_t most,
+                           uint64_t before_ns)
 {
     if (!queue->waiting.count)
         return;
-    if (!HL_STABLE_SORT(queue->waiting, starts_earlier))
-        hl_tally_lose(tally, HL_LOST_LATE_ACTIVITIES, HL_MIN(most, queue->waiting.count));
+    /* Should this fail, the sweep is only slower. */
+    HL_STABLE_SORT(queue->waiting, starts_earlier);
     interval *first = queue->waiting.items, *next = first;
-    for (most = HL_MIN(most, queue->waiting.count); most && next->start_ns < before_ns; most--)
-        sweep(queue, next++);
+    for (most = HL_MIN(most, queue->waiting.count); most && next->time.start_ns < before_ns; most--)
+        sweep(devices, queue, next++);
     queue->waiting.count -= (size_t)(next - first);
     memmove(first, next, queue->waiting.count * sizeof *next);
 }
@@ -176,15 +198,12 @@ static void sweep_earliest(hl_tally *tally, device_queue *queue, size_t most, ui
 static void enqueue(hl_devices *devices, device_queue *queue, const interval *added)
 {
     if (queue->waiting.count >= devices->queue_length)
-        sweep_earliest(devices->tally, queue, (queue->waiting.count + 1) / 2, UINT64_MAX);
-    interval *place = added->start_ns >= queue->swept_start_ns ? HL_APPEND(queue->waiting) : NULL;
-    if (place) {
+        sweep_earliest(devices, queue, (queue->waiting.count + 1) / 2, UINT64_MAX);
+    interval *place = HL_APPEND(queue->waiting);
+    if (place)
         *place = *added;
-        return;
-    }
-    /* Only the part beyond each union's end can still be counted. */
-    hl_tally_lose(devices->tally, HL_LOST_LATE_ACTIVITIES, 1);
-    sweep(queue, added);
+    else
+        sweep(devices, queue, added);
 }
 
 /* ---- Activities ---- */
@@ -213,15 +232,12 @@ static void add_delay(hl_tally *tally, hl_device_block *block, uint64_t ns)
     hl_histogram_add(tally, hl_block_at(tally->base, block->delay_row), ns, 1);
 }
 
-static hl_device_figure add_kernel(hl_tally *tally, hl_kernel_block *kernel, uint64_t ns)
+static hl_device_figure class_of(const hl_activity *activity)
 {
-    if (!kernel) {
-        hl_tally_lose(tally, HL_LOST_KERNEL_NAMES, 1);
-        return HL_DEVICE_COMPUTE;
-    }
-    kernel->count++;
-    kernel->total_ns += ns;
-    return kernel->is_communication ? HL_DEVICE_COMM : HL_DEVICE_COMPUTE;
+    if (activity->kind != HL_ACTIVITY_KERNEL)
+        return HL_DEVICE_BUSY;
+    return activity->kernel && activity->kernel->is_communication ? HL_DEVICE_COMM
+                                                                  : HL_DEVICE_COMPUTE;
 }
 
 void hl_devices_add(hl_devices *devices, const hl_activity *activity)
@@ -233,11 +249,16 @@ void hl_devices_add(hl_devices *devices, const hl_activity *activity)
         return;
     }
     uint64_t start = activity->start_ns, ns = activity->duration_ns;
-    interval added = {start, start + ns, activity->launch_ns, HL_DEVICE_BUSY};
+    interval added = {{start, start + ns, activity->launch_ns}, class_of(activity)};
+    devices->activity_count++;
     queue->block->totals.of[HL_DEVICE_KERNEL_COUNT + (size_t)activity->kind]++;
     queue->block->totals.of[HL_DEVICE_KERNEL_SUM + (size_t)activity->kind] += ns;
-    if (activity->kind == HL_ACTIVITY_KERNEL)
-        added.class = add_kernel(tally, activity->kernel, ns);
+    if (activity->kernel) {
+        activity->kernel->count++;
+        activity->kernel->total_ns += ns;
+    } else if (activity->kind == HL_ACTIVITY_KERNEL) {
+        hl_tally_lose(tally, HL_LOST_KERNEL_NAMES, 1);
+    }
     if (activity->launch_ns != HL_NO_LAUNCH)
         add_delay(tally, queue->block, hl_excess(start, activity->launch_ns));
     if (activity->launch_node)
@@ -248,13 +269,16 @@ void hl_devices_add(hl_devices *devices, const hl_activity *activity)
 void hl_devices_settle(hl_devices *devices, uint64_t ns)
 {
     HL_EACH (queue, devices->queues)
-        sweep_earliest(devices->tally, queue, SIZE_MAX, ns);
+        sweep_earliest(devices, queue, SIZE_MAX, ns);
 }
 
 void hl_devices_release(hl_devices *devices)
 {
-    HL_EACH (queue, devices->queues)
+    HL_EACH (queue, devices->queues) {
         HL_VECTOR_FREE(queue->waiting);
+        for (size_t at = 0; at < HL_COUNT(queue->unions); at++)
+            hl_coverage_free(&queue->unions[at]);
+    }
     HL_VECTOR_FREE(devices->queues);
     devices->latest = 0;
 }

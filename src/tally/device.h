@@ -1,30 +1,22 @@
 /* Device totals, from activities that come late and out of order.
  *
- * Counts and sums are taken at once. Unions need the activities in order of start, so each device
- * holds the latest ones back in a queue of fixed size; when that is full, its earlier half is swept
- * into the totals. The unions are exact unless an activity comes after a later one has been swept,
- * and each such activity is counted as a loss. The rule in tally.h holds for every call. */
+ * Counts and sums are taken at once. Unions are quickest in order of start, so activities wait in a
+ * queue until it is full or settled. The unions are exact unless an activity is so late that the
+ * idle time around it has been forgotten, and each such activity is counted as a loss. The rule in
+ * tally.h holds for every call. */
 #ifndef HL_TALLY_DEVICE_H
 #define HL_TALLY_DEVICE_H
 
 #include "base/vector.h"
-#include "format/device.h"
+#include "tally/coverage.h"
 #include "tally/tally.h"
 
 #define HL_MOST_DEVICES 1024
-#define HL_NO_LAUNCH UINT64_MAX
-
-/* In the order of their figures. */
-typedef enum hl_activity_kind {
-    HL_ACTIVITY_KERNEL,
-    HL_ACTIVITY_MEMCPY,
-    HL_ACTIVITY_MEMSET
-} hl_activity_kind;
 
 typedef struct hl_activity {
     hl_activity_kind kind;
     int32_t device;
-    hl_kernel_block *kernel; /* from hl_tally_kernel(), for a kernel */
+    hl_kernel_block *kernel; /* from hl_tally_kernel(); a copy or a memset need have none */
     uint64_t start_ns, duration_ns;
     uint64_t launch_ns;    /* when the call that launched it began, or HL_NO_LAUNCH */
     hl_offset launch_node; /* the innermost span at the launch, or zero */
@@ -35,22 +27,26 @@ typedef struct hl_devices {
     hl_tally *tally;
     size_t queue_length; /* half of this is how far out of order activities may be */
     HL_VECTOR(struct hl_device_queue) queues;
-    size_t latest; /* the queue that was used last */
+    size_t latest;                    /* the queue that was used last */
+    uint64_t activity_count, busy_ns; /* as in the tally, over these queues */
 } hl_devices;
 
 void hl_devices_add(hl_devices *devices, const hl_activity *activity);
 
-/* Sweeps all that started before `ns`: call it when nothing earlier is expected any more, and with
- * UINT64_MAX at the end. */
+/* Brings the unions up to date with all that started before `ns`. */
 void hl_devices_settle(hl_devices *devices, uint64_t ns);
 void hl_devices_release(hl_devices *devices);
 
 /* Each is added if need be, and NULL when there is no room. `name` has HL_KIND_KERNEL. */
 hl_kernel_block *hl_tally_kernel(hl_tally *tally, const hl_name *name);
+hl_kernel_block *hl_tally_work(hl_tally *tally, const hl_name *name, hl_activity_kind kind);
 hl_device_block *hl_tally_device(hl_tally *tally, int32_t device);
 
 /* Notes the allocator's levels, either of which may be HL_UNKNOWN_BYTES. */
 void hl_tally_allocator(hl_tally *tally, int32_t device, int64_t allocated, int64_t reserved);
+
+/* Notes how much the program holds of a device's memory, as far as `state` says that is known. */
+void hl_tally_driver_memory(hl_tally *tally, int32_t device, uint64_t bytes, hl_peak_state state);
 
 /* `sign` is 1, or all ones to subtract. */
 void hl_device_totals_add(hl_device_totals *sum, const hl_device_totals *other, uint64_t sign);

@@ -38,6 +38,11 @@ static uint64_t signed_ns(const merge_job *job, uint64_t ticks)
     return hl_ticks_to_ns(ticks, job->rate) * job->sign;
 }
 
+static const hl_row_block *row_in(const hl_view *view, const hl_node_block *node)
+{
+    return hl_view_at(view, node->row, HL_BLOCK_ROW);
+}
+
 static void merge_node(const merge_job *job, const hl_node_block *from)
 {
     hl_sum *sum = job->sum;
@@ -56,6 +61,9 @@ static void merge_node(const merge_job *job, const hl_node_block *from)
     to->self_ticks += signed_ns(job, from->self_ticks);
     to->device_ns += from->device_ns * job->sign;
     to->max_ticks = HL_MAX(to->max_ticks, hl_ticks_to_ns(from->max_ticks, job->rate));
+    if (from->parent && row_in(job->view, from)->flags & HL_ROW_CAME_LATE)
+        ((hl_node_block *)hl_block_at(sum->tally.base, *place_of(job, from->parent)))->self_ticks -=
+            signed_ns(job, from->self_ticks);
     *place_of(job, offset) = place;
     *place_of(job, from->row) = to->row;
 }
@@ -91,13 +99,16 @@ static void merge_row(const merge_job *job, const hl_row_block *from)
 static void merge_kernel(const merge_job *job, const hl_kernel_block *from)
 {
     hl_name name = hl_name_in(hl_view_at(job->view, from->name, HL_BLOCK_NAME));
-    hl_kernel_block *to = hl_tally_kernel(&job->sum->tally, &name);
+    if (from->kind > HL_ACTIVITY_MEMSET)
+        return;
+    hl_kernel_block *to = hl_tally_work(&job->sum->tally, &name, (hl_activity_kind)from->kind);
     if (!to) {
         hl_tally_lose(&job->sum->tally, HL_LOST_KERNEL_NAMES, from->count * job->sign);
         return;
     }
     to->count += from->count * job->sign;
     to->total_ns += from->total_ns * job->sign;
+    to->bytes += from->bytes * job->sign;
 }
 
 static void merge_device(const merge_job *job, const hl_device_block *from)
@@ -109,6 +120,8 @@ static void merge_device(const merge_job *job, const hl_device_block *from)
         return;
     }
     hl_device_totals_add(&to->totals, &from->totals, job->sign);
+    hl_tally_driver_memory(tally, from->device, from->peak_driver_bytes,
+                           (hl_peak_state)from->peak_state);
     to->max_delay_ns = HL_MAX(to->max_delay_ns, from->max_delay_ns);
     merge_histogram(job, hl_block_at(tally->base, to->delay_row),
                     hl_view_at(job->view, from->delay_row, HL_BLOCK_ROW), HL_RATE_ONE);
@@ -125,6 +138,59 @@ static void merge_devices(const merge_job *job)
     for (const hl_peaks_block *peaks = NULL; (peaks = hl_view_next(view, peaks, HL_BLOCK_PEAKS));)
         hl_tally_allocator(&job->sum->tally, peaks->device, peaks->peak_allocated_bytes,
                            peaks->peak_reserved_bytes);
+}
+
+/* By the offset of a node or a row, in blocks. */
+typedef struct nested_work {
+    uint64_t device_ns; /* in and below a node; for a row, below its spans inside their namesakes */
+    uint64_t count;     /* of those spans */
+} nested_work;
+
+/* A recorder charges device time to a call path, when it no longer knows which span launched it. So
+ * of the time inside spans that are children of their namesakes, it takes off the share of those
+ * that were one call with their parents. That is all or none, unless a name does both. */
+static hotlap_status merge_absorbed_device_time(const merge_job *job)
+{
+    const hl_view *view = job->view;
+    if (!hl_view_next(view, NULL, HL_BLOCK_PROCESS) || !hl_view_next(view, NULL, HL_BLOCK_DEVICE))
+        return HOTLAP_OK;
+    nested_work *all = calloc(view->image.size / HL_BLOCK_ALIGN, sizeof *all);
+    if (!all)
+        return HL_FAIL_MEMORY();
+
+    /* Backwards, so that a node has had its children, and a row its nodes. */
+    for (size_t at = view->image.size / HL_BLOCK_ALIGN - 1; at; at--) {
+        hl_offset offset = (hl_offset)(at * HL_BLOCK_ALIGN);
+        const hl_node_block *node = hl_view_at(view, offset, HL_BLOCK_NODE);
+        const hl_row_block *row = hl_view_at(view, offset, HL_BLOCK_ROW);
+        const hl_node_block *parent = node ? hl_view_at(view, node->parent, HL_BLOCK_NODE) : NULL;
+        uint64_t ns = all[at].device_ns + (node ? node->device_ns : 0), count = all[at].count;
+        if (parent)
+            all[node->parent / HL_BLOCK_ALIGN].device_ns += ns;
+        if (parent && parent->row == node->row) {
+            all[node->row / HL_BLOCK_ALIGN].device_ns += ns;
+            all[node->row / HL_BLOCK_ALIGN].count += node->count;
+        }
+        if (row && count && *place_of(job, offset)) {
+            __extension__ unsigned __int128 share = ns;
+            share = share * HL_MIN(row->merged_count, count) / count;
+            hl_row_block *to = hl_block_at(job->sum->tally.base, *place_of(job, offset));
+            to->merged_device_ns += (uint64_t)share * job->sign;
+        }
+    }
+    free(all);
+    return HOTLAP_OK;
+}
+
+static void merge_losses(const merge_job *job)
+{
+    const hl_summary_block *summary = hl_view_next(job->view, NULL, HL_BLOCK_SUMMARY);
+    const hl_file_header *header = hl_view_header(job->view);
+    bool goes_on =
+        job->view->is_live || header->heartbeat_unix_ns || header->kind == HL_FILE_BASELINE;
+    for (hl_loss cause = 0; summary && cause < HL_LOSS_COUNT; cause++)
+        if (!goes_on || (cause != HL_LOST_UNFINISHED_WORK && cause != HL_LOST_HELD_BUFFERS))
+            hl_tally_lose(&job->sum->tally, cause, summary->lost[cause] * job->sign);
 }
 
 static void merge_counter(const merge_job *job, const hl_counter_block *from)
@@ -155,12 +221,10 @@ hotlap_status hl_sum_merge(hl_sum *sum, const hl_view *view, hl_rate rate, hl_si
     for (const void *counter = NULL; (counter = hl_view_next(view, counter, HL_BLOCK_COUNTER));)
         merge_counter(&job, counter);
     merge_devices(&job);
-
-    const hl_summary_block *summary = hl_view_next(view, NULL, HL_BLOCK_SUMMARY);
-    for (hl_loss cause = 0; summary && cause < HL_LOSS_COUNT; cause++)
-        hl_tally_lose(&sum->tally, cause, summary->lost[cause] * job.sign);
+    merge_losses(&job);
+    hotlap_status status = merge_absorbed_device_time(&job);
     free(job.places);
-    return HOTLAP_OK;
+    return status;
 }
 
 hotlap_status hl_sum_add_tally(hl_sum *sum, const hl_tally *tally)

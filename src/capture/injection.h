@@ -1,0 +1,23 @@
+/* What the sources share that a vendor's library loads by path. */
+#ifndef HL_CAPTURE_INJECTION_H
+#define HL_CAPTURE_INJECTION_H
+
+#include "capture/variables.h"
+
+typedef void hl_entry_point(void);
+
+/* A process has one recorder, and a path may have led to a second copy of the library. Gives the
+ * entry point of the copy that was loaded first, or NULL if that is too old to have one. */
+hl_entry_point *hl_first_copys_entry(const char *name, hl_entry_point *own);
+
+/* This library's path, for those variables. NULL under `hotlap run`, which has set them already. */
+const char *hl_path_to_inject(void);
+
+/* As setenv(), but safe while other threads call getenv(). */
+void hl_set_variable(const char *name, const char *value);
+
+/* The path of a loaded library whose file name starts like this, unless `path` is NULL.
+ * False if there is none. */
+bool hl_find_loaded(const char *start, hl_buffer *path);
+
+#endif

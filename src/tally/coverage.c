@@ -1,0 +1,117 @@
+#include "tally/coverage.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* The first hole has no start and the last no end. Times are one more here, to leave room. */
+#define NO_START 0
+#define NO_END UINT64_MAX
+
+enum {
+    FIRST_CAPACITY = 16
+};
+
+static hl_interval *next_hole(const hl_coverage *coverage)
+{
+    return &coverage->holes[coverage->capacity - coverage->after];
+}
+
+static void step_forward(hl_coverage *coverage)
+{
+    coverage->holes[coverage->before++] = *next_hole(coverage);
+    coverage->after--;
+}
+
+static void step_back(hl_coverage *coverage)
+{
+    coverage->after++;
+    *next_hole(coverage) = coverage->holes[--coverage->before];
+}
+
+static bool grow(hl_coverage *coverage)
+{
+    size_t capacity = coverage->capacity ? coverage->capacity * 2 : FIRST_CAPACITY;
+    hl_interval *holes = reallocarray(coverage->holes, capacity, sizeof *holes);
+    if (!holes)
+        return false;
+    if (coverage->capacity)
+        memmove(holes + capacity - coverage->after, holes + coverage->capacity - coverage->after,
+                coverage->after * sizeof *holes);
+    else
+        holes[capacity - ++coverage->after] = (hl_interval){NO_START, NO_END, HL_NO_LAUNCH};
+    coverage->holes = holes;
+    coverage->capacity = capacity;
+    return true;
+}
+
+static void forget_earlier_half(hl_coverage *coverage)
+{
+    size_t half = coverage->capacity / 2;
+    while (coverage->before < half)
+        step_forward(coverage);
+    coverage->forgotten_until = coverage->holes[half - 1].end_ns;
+    coverage->before -= half;
+    memmove(coverage->holes, coverage->holes + half, coverage->before * sizeof *coverage->holes);
+}
+
+static HL_COLD bool make_room(hl_coverage *coverage, size_t most_holes)
+{
+    if (coverage->capacity < most_holes && grow(coverage))
+        return true;
+    if (coverage->capacity)
+        forget_earlier_half(coverage);
+    return coverage->capacity != 0;
+}
+
+/* `sign` is 1, or all ones to subtract. */
+static void count_idle(hl_device_totals *totals, const hl_interval *hole, uint64_t sign)
+{
+    if (!totals || hole->start_ns == NO_START || hole->end_ns == NO_END)
+        return;
+    hl_device_figure reason = hole->launch_ns == HL_NO_LAUNCH     ? HL_DEVICE_IDLE_UNKNOWN
+                              : hole->launch_ns >= hole->start_ns ? HL_DEVICE_IDLE_HOST
+                                                                  : HL_DEVICE_IDLE_QUEUED;
+    totals->of[reason] += (hole->end_ns - hole->start_ns) * sign;
+}
+
+bool hl_cover(hl_coverage *coverage, hl_interval added, size_t most_holes, hl_device_totals *totals,
+              hl_device_figure figure)
+{
+    if (coverage->before + coverage->after == coverage->capacity &&
+        !make_room(coverage, most_holes))
+        return false;
+    uint64_t start = HL_MIN(added.start_ns, NO_END - 2) + 1;
+    uint64_t end = HL_MIN(HL_MAX(added.start_ns, added.end_ns), NO_END - 2) + 1;
+    while (coverage->before && coverage->holes[coverage->before - 1].end_ns >= start)
+        step_back(coverage);
+    while (next_hole(coverage)->end_ns < start)
+        step_forward(coverage);
+
+    hl_device_totals *idle = figure == HL_DEVICE_BUSY ? totals : NULL;
+    while (next_hole(coverage)->start_ns < end) {
+        hl_interval hole = *next_hole(coverage);
+        count_idle(idle, &hole, UINT64_MAX);
+        totals->of[figure] += hl_excess(HL_MIN(end, hole.end_ns), HL_MAX(start, hole.start_ns));
+        if (end < hole.end_ns) {
+            next_hole(coverage)->start_ns = end;
+            count_idle(idle, next_hole(coverage), 1);
+        } else {
+            coverage->after--;
+        }
+        if (hole.start_ns < start) {
+            /* The earlier launch wins a tie, so the reason does not depend on the order. */
+            uint64_t launch =
+                start == hole.end_ns ? HL_MIN(added.launch_ns, hole.launch_ns) : added.launch_ns;
+            hl_interval *left = &coverage->holes[coverage->before++];
+            *left = (hl_interval){hole.start_ns, start, launch};
+            count_idle(idle, left, 1);
+        }
+    }
+    return start >= coverage->forgotten_until;
+}
+
+void hl_coverage_free(hl_coverage *coverage)
+{
+    free(coverage->holes);
+    *coverage = (hl_coverage){0};
+}
