@@ -133,6 +133,7 @@ void hl_report_free(hl_report *report)
     HL_VECTOR_FREE(report->calls);
     HL_VECTOR_FREE(report->counters);
     HL_VECTOR_FREE(report->kernels);
+    HL_VECTOR_FREE(report->transfers);
     hl_strings_free(&report->demangled_names);
     HL_VECTOR_FREE(report->allocator_peaks);
     HL_EACH (rank, report->ranks)

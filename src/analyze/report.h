@@ -102,7 +102,8 @@ typedef struct hl_report {
     bool has_device; /* something was there to see device activity, whether or not it saw any */
     hl_device_summary device;
     hl_spread launch_delays;
-    HL_VECTOR(hl_kernel) kernels; /* largest total first */
+    HL_VECTOR(hl_kernel) kernels;   /* largest total first */
+    HL_VECTOR(hl_kernel) transfers; /* copies and memsets, likewise */
     hl_allocator_peaks allocator;
     HL_VECTOR(hl_memory_peak) allocator_peaks; /* by device, the host first */
     int64_t peak_driver_bytes;                 /* or HL_UNKNOWN_BYTES */

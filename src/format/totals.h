@@ -32,12 +32,15 @@ typedef struct hl_name_block {
     char text[];             /* and a NUL after it */
 } hl_name_block;
 
+/* A driver told of its spans afterwards, so their self time is still in their parents'. */
+#define HL_ROW_CAME_LATE 1u
+
 /* One name on one lane. A span that is the only child of a span of the same name is one call with
  * it: the nodes count both, and the merged_ fields say how much to take off again. */
 typedef struct hl_row_block {
     hl_block block;
     hl_offset name; /* zero in a row that holds step times or launch delays */
-    uint32_t reserved;
+    uint32_t flags;
     uint64_t merged_count;
     uint64_t merged_ticks;
     hl_offset pages[HL_BUCKET_PAGES]; /* the histogram, a page added when first needed */

@@ -137,6 +137,7 @@ typedef struct hl_profile {
     uint64_t start_unix_ns, wall_ns;
     uint64_t peak_rss_bytes; /* of the largest process, as the launcher measured it */
     uint64_t unhooked_folded_count;
+    uint32_t run_options; /* the HL_RING_* bits of any launcher */
 
     hl_telemetry telemetry;
     hl_timeline_extent timeline;

@@ -257,6 +257,7 @@ static hotlap_status add_timeline(directory_state *state, const hl_view *view, c
     if (stat(path, &info) == 0 && (uint64_t)info.st_size < ring->final_file_bytes)
         return hl_fail_truncated(path, (uint64_t)info.st_size, ring->final_file_bytes);
 
+    profile->run_options |= ring->options;
     hl_timeline_extent *extent = &profile->timeline;
     extent->exists |= ring->slot_count != 0;
     if (ring->gap_end_unix_ns) {

@@ -37,6 +37,11 @@ static hotlap_status take_snapshot(hotlap_recording *recording, bool is_last, hl
     hl_lock();
     hl_store *store = &recording->session->store;
     hl_process_block *process = hl_store_copy(store, image);
+    if (process) {
+        hl_offset summary = hl_tally_offset(&store->tally, store->tally.summary);
+        ((hl_summary_block *)hl_block_at(image->bytes, summary))->lost[HL_LOST_EARLIER_WORK] +=
+            recording->window.earlier_activities;
+    }
     hl_buffer_add(baseline, recording->baseline.bytes, recording->baseline.size);
     if (baseline->size)
         hl_add_cut_steps(baseline, &recording->window);

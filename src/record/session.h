@@ -22,6 +22,7 @@ typedef struct hl_window {
     uint64_t step_counts[HL_STEP_SOURCES];
     hl_step_figures open_figures[HL_STEP_SOURCES];
     hl_cut_step_block cuts[HL_STEP_SOURCES]; /* filled in as those steps end */
+    uint64_t earlier_activities;             /* launched before the start, and counted after it */
 } hl_window;
 
 /* The search for the end of warm-up. */

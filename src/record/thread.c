@@ -78,15 +78,20 @@ static void turn_chunk(hl_thread *thread)
     chunk->base_ticks = thread->last_end_ticks;
 }
 
+void hl_thread_log_words(hl_thread *thread, const uint64_t *words, size_t count, size_t spare_words)
+{
+    hl_chunk_block *chunk = thread->chunk;
+    if (chunk->used + count + spare_words > HL_CHUNK_WORDS)
+        turn_chunk(thread);
+    memcpy(&chunk->words[chunk->used], words, count * sizeof *words);
+    HL_PUBLISH(chunk->used, chunk->used + count);
+}
+
 void hl_thread_log(hl_thread *thread, hl_event_type type, uint32_t subject, uint64_t first,
                    uint64_t second)
 {
     const uint64_t words[] = {hl_event_word(type, 2, subject), first, second};
-    hl_chunk_block *chunk = thread->chunk;
-    if (chunk->used + HL_COUNT(words) > HL_CHUNK_WORDS)
-        turn_chunk(thread);
-    memcpy(&chunk->words[chunk->used], words, sizeof words);
-    HL_PUBLISH(chunk->used, chunk->used + HL_COUNT(words));
+    hl_thread_log_words(thread, words, HL_COUNT(words), 0);
 }
 
 void hl_thread_log_span(hl_thread *thread, hl_offset node, uint64_t start, uint64_t end)

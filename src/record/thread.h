@@ -89,6 +89,10 @@ hl_thread *hl_thread_ready(void);
 void hl_thread_log(hl_thread *thread, hl_event_type type, uint32_t subject, uint64_t first,
                    uint64_t second);
 
+/* The same for an event of any length, and with room after it for `spare_words` in its chunk. */
+void hl_thread_log_words(hl_thread *thread, const uint64_t *words, size_t count,
+                         size_t spare_words);
+
 /* Adds a span of the thread's own stack, in the short form where it fits. */
 void hl_thread_log_span(hl_thread *thread, hl_offset node, uint64_t start, uint64_t end);
 

@@ -218,6 +218,10 @@ static void add_span(hl_layout *layout, const hl_event *event)
     hl_time_range span = {event->start_unix_ns,
                           event->is_open ? UINT64_MAX : event->start_unix_ns + event->duration_ns};
     size_t first = first_lane(layout, event, &event->place), at = first, tried = 1;
+    if (first && event->is_innermost) {
+        layout->writer->span(layout, &layout->lanes.items[first - 1].track, event);
+        return;
+    }
     for (; at && tried < MOST_LANES && !fits(&layout->lanes.items[at - 1], event, span); tried++) {
         size_t next = layout->lanes.items[at - 1].next;
         if (!next)

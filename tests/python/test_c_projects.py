@@ -75,7 +75,8 @@ def test_the_library_needs_glibc_alone_and_exports_only_its_own_names(prefix):
     needed = re.findall(r"NEEDED.*\[(.*)\]", execute("readelf", "-d", library).stdout)
     assert all(re.match(r"lib(c|m|dl|pthread)\.so|ld-linux", name) for name in needed)
     exported = execute("nm", "-D", "--defined-only", "--format=just-symbols", library).stdout
-    assert {name.split("_")[0] for name in exported.split()} == {"hotlap"}
+    others = {name for name in exported.split() if not name.startswith("hotlap_")}
+    assert others == {"clGetLayerInfo", "clInitLayer", "clInitLayerWithProperties", "clDeinitLayer"}
 
 
 @pytest.mark.parametrize("launcher", ["wheel", "installed", None])
