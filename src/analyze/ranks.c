@@ -41,11 +41,13 @@ static void separate_waiting(hl_rank *rank)
     uint64_t count = hl_steady_count(&rank->steps), all_ns = device->span_ns, wait_ns = exposed_ns;
     if (count) {
         double exposed_share = device->comm_ns ? (double)exposed_ns / (double)device->comm_ns : 0;
-        all_ns = hl_steady_ns(&rank->steps) / count;
-        wait_ns = HL_MAX(steady[HL_STEP_COLLECTIVE],
-                         (uint64_t)((double)HL_MIN(steady[HL_STEP_DEVICE_COMM], INT64_MAX) *
-                                    exposed_share)) /
-                  count;
+        uint64_t comm_ns = HL_MIN(steady[HL_STEP_DEVICE_COMM], INT64_MAX);
+        exposed_ns = (uint64_t)((double)comm_ns * exposed_share);
+        /* In a short trace the host can be several steps ahead. */
+        uint64_t device_ns =
+            hl_excess(hl_phases_sum(&steady[HL_STEP_DEVICE]), comm_ns) + exposed_ns;
+        all_ns = HL_MAX(hl_steady_ns(&rank->steps), device_ns) / count;
+        wait_ns = HL_MAX(steady[HL_STEP_COLLECTIVE], exposed_ns) / count;
     }
     rank->wait_ns = HL_MIN(wait_ns, all_ns);
     rank->work_ns = all_ns - rank->wait_ns;

@@ -12,16 +12,19 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define UNNUMBERED UINT64_MAX
-
 typedef struct timeline_source {
     hl_view view;
     size_t process;
     uint64_t from_ticks, until_ticks; /* a block has only what ended within it */
 } timeline_source;
 
+typedef struct numbered_step {
+    uint64_t number;
+    hl_time_range time;
+} numbered_step;
+
 typedef struct process_steps {
-    HL_VECTOR(hl_time_range) kept;
+    HL_VECTOR(numbered_step) kept;
     hl_time_range wanted;
 } process_steps;
 
@@ -90,11 +93,27 @@ static hotlap_status take_event(const timeline_reader *reader, const timeline_so
                : HL_FAIL_MEMORY();
 }
 
+static hotlap_status keep_step(const timeline_reader *reader, const timeline_source *source,
+                               const hl_chunk_event *raw)
+{
+    const hl_steps *counted = &reader->query->profile->processes.items[source->process].steps;
+    const hl_process_block *process = hl_process_in(&source->view);
+    uint32_t subject = raw->subject - hl_step_subject(counted->source, counted->first_number);
+    if (subject % (1u << HL_STEP_SOURCE_BITS) || subject >> HL_STEP_SOURCE_BITS >= counted->count)
+        return HOTLAP_OK;
+    numbered_step *step = HL_APPEND(reader->processes[source->process].kept);
+    if (!step)
+        return HL_FAIL_MEMORY();
+    *step = (numbered_step){subject >> HL_STEP_SOURCE_BITS,
+                            {hl_ticks_to_unix_ns(process, HL_MAX(raw->first, source->from_ticks)),
+                             hl_ticks_to_unix_ns(process, raw->second)}};
+    return HOTLAP_OK;
+}
+
 static hotlap_status read_chunk(const timeline_reader *reader, const timeline_source *source,
                                 const hl_chunk_block *chunk)
 {
     const hl_process_block *process = hl_process_in(&source->view);
-    process_steps *steps = &reader->processes[source->process];
     hl_chunk_reader events = hl_chunk_open(chunk);
     for (hl_chunk_event raw; hl_chunk_next(&events, &raw);) {
         uint64_t end = raw.type == HL_EVENT_COUNTER ? raw.first : raw.second;
@@ -105,16 +124,8 @@ static hotlap_status read_chunk(const timeline_reader *reader, const timeline_so
         hl_event event = {.process = source->process, .follows_children = true};
         event.start_unix_ns = hl_ticks_to_unix_ns(process, raw.first);
         event.duration_ns = hl_excess(hl_ticks_to_unix_ns(process, end), event.start_unix_ns);
-        if (reader->is_finding_steps) {
-            hl_time_range *step = HL_APPEND(steps->kept);
-            if (!step)
-                return HL_FAIL_MEMORY();
-            *step =
-                (hl_time_range){hl_ticks_to_unix_ns(process, HL_MAX(raw.first, source->from_ticks)),
-                                event.start_unix_ns + event.duration_ns};
-        } else {
-            HL_TRY(take_event(reader, source, &raw, &event));
-        }
+        HL_TRY(reader->is_finding_steps ? keep_step(reader, source, &raw)
+                                        : take_event(reader, source, &raw, &event));
     }
     return HOTLAP_OK;
 }
@@ -307,45 +318,33 @@ static hotlap_status read_recordings(timeline_reader *reader)
 
 /* ---- Steps ---- */
 
-static int compare_steps(const void *a, const void *b)
+static int compare_steps(const void *left, const void *right)
 {
-    return HL_COMPARE(((const hl_time_range *)a)->from_ns, ((const hl_time_range *)b)->from_ns);
+    const numbered_step *a = left, *b = right;
+    int order = HL_COMPARE(a->number, b->number);
+    return order ? order : HL_COMPARE(b->time.until_ns, a->time.until_ns);
 }
 
-/* Each step starts where the one before it ended. So where the timeline has a gap, the unbroken
- * run of steps before it is numbered from the start, and the one after it from the end. */
+/* A step that a further optimizer joined is there again, and longer. */
 static hotlap_status take_steps(timeline_reader *reader, size_t process)
 {
     const hl_timeline_query *query = reader->query;
-    const hl_timeline_extent *extent = &query->profile->timeline;
     process_steps *steps = &reader->processes[process];
     HL_SORT(steps->kept, compare_steps);
-    const hl_time_range *kept = steps->kept.items;
-    size_t count = steps->kept.count, head = count, tail = count;
-    uint64_t missing = hl_excess(query->profile->processes.items[process].steps.count, count);
-    if (missing && count && extent->gap_end_unix_ns) {
-        head = kept[0].until_ns <= extent->gap_start_unix_ns;
-        while (head && head < count && kept[head].from_ns == kept[head - 1].until_ns)
-            head++;
-        for (tail = count - 1; tail > head && kept[tail].from_ns == kept[tail - 1].until_ns;)
-            tail--;
-    }
-
-    for (size_t at = 0; at < count; at++) {
-        uint64_t number = at < head ? at : at >= tail ? at + missing : UNNUMBERED;
-        if (!hl_want_step(query, number, kept[at], &steps->wanted))
+    HL_EACH (step, steps->kept) {
+        if ((step > steps->kept.items && step[-1].number == step->number) ||
+            !hl_want_step(query, step->number, step->time, &steps->wanted))
             continue;
-        char name[32] = "Step";
-        if (number != UNNUMBERED)
-            snprintf(name, sizeof name, "Step %" PRIu64, number);
+        char name[32];
+        snprintf(name, sizeof name, "Step %" PRIu64, step->number);
         const hl_event event = {
             .kind = HL_IS_STEP,
             .process = process,
             .place.kind = HL_ON_STEPS,
             .name = name,
             .name_length = strlen(name),
-            .start_unix_ns = kept[at].from_ns,
-            .duration_ns = kept[at].until_ns - kept[at].from_ns,
+            .start_unix_ns = step->time.from_ns,
+            .duration_ns = hl_excess(step->time.until_ns, step->time.from_ns),
         };
         HL_TRY(query->take(query->context, &event));
     }

@@ -17,7 +17,7 @@ SCENARIOS = str(BUILD / "tests/programs/scenarios")
 SCHEMA = json.loads((ROOT / "docs/report.schema.json").read_text())
 
 # Long enough that only a hang reaches it.
-PATIENCE = 300
+PATIENCE = int(os.environ.get("HOTLAP_TEST_PATIENCE", 300))
 
 
 def environment(**variables):
