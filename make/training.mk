@@ -1,7 +1,7 @@
-# Steps and ranks are tested on real frameworks, under a real mpirun, and with a host's clock set wrong.
+# Steps and ranks are tested on real frameworks and under a real mpirun.
 .PHONY: launchers
 TEST_ENVIRONMENT += $(VENV)/has-frameworks launchers
 $(VENV)/has-frameworks: | $(VENV)/has-torch
 
 launchers:
-	@scripts/need mpirun faketime
+	@scripts/need mpirun

@@ -90,7 +90,7 @@ static bool is_out_of_memory(const hl_exception *exception)
 static uint64_t size_at(const char *text)
 {
     static const char *const units[] = {" bytes", " KiB", " MiB", " GiB", " TiB", " PiB"};
-    double number = 0, scale = 1;
+    long double number = 0, scale = 1;
     for (bool is_fraction = false; isdigit((unsigned char)*text) || *text == '.'; text++) {
         if (*text == '.') {
             is_fraction = true;
@@ -101,7 +101,7 @@ static uint64_t size_at(const char *text)
     }
     for (size_t at = 0; at < HL_COUNT(units); at++, scale *= 1024)
         if (strncmp(text, units[at], strlen(units[at])) == 0)
-            return number * scale < (double)INT64_MAX ? (uint64_t)(number * scale) : 0;
+            return number * scale < INT64_MAX ? (uint64_t)(number * scale + 0.5L) : 0;
     return 0;
 }
 

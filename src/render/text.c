@@ -144,15 +144,21 @@ static void add_open_span(const hl_page *page, uint64_t run_start_unix_ns, const
     hl_buffer_free(&note);
 }
 
-static void add_thread_heading(const hl_page *page, const hl_process *process, uint32_t thread_id)
+static hl_cell rank_of(const hl_process *process)
 {
-    hl_cell rank = {""}, thread = {"main thread"};
+    hl_cell rank = {""};
     if (process->rank >= 0)
         snprintf(rank.text, sizeof rank.text, "rank %" PRId32 ", ", process->rank);
+    return rank;
+}
+
+static void add_thread_heading(const hl_page *page, const hl_process *process, uint32_t thread_id)
+{
+    hl_cell thread = {"main thread"};
     if (thread_id != process->pid)
         snprintf(thread.text, sizeof thread.text, thread_id ? "thread %" PRIu32 : "on no thread",
                  thread_id);
-    hl_page_paragraph(page, HL_INK_PLAIN, "  ", "%sprocess %" PRIu32 ", %s", rank.text,
+    hl_page_paragraph(page, HL_INK_PLAIN, "  ", "%sprocess %" PRIu32 ", %s", rank_of(process).text,
                       process->pid, thread.text);
 }
 
@@ -229,6 +235,24 @@ static void add_kill(const hl_page *page, const hl_report *report)
     blank_line(page);
 }
 
+/* A message of many lines usually holds another traceback, which ends with the cause. */
+static void describe_briefly(hl_buffer *out, hl_exception exception)
+{
+    hl_buffer message = {0};
+    const char *text = exception.message, *end = text + strlen(text);
+    while (end > text && end[-1] == '\n')
+        end--;
+    const char *first = memchr(text, '\n', (size_t)(end - text)),
+               *last = memrchr(text, '\n', (size_t)(end - text));
+    if (first != last) {
+        hl_buffer_printf(&message, "%.*s ... %.*s", (int)(first - text), text,
+                         (int)(end - last - 1), last + 1);
+        exception.message = message.failed ? exception.message : message.bytes;
+    }
+    hl_describe_exception(out, &exception);
+    hl_buffer_free(&message);
+}
+
 static void add_exceptions(const hl_page *page, const hl_report *report)
 {
     size_t count = 0;
@@ -236,11 +260,11 @@ static void add_exceptions(const hl_page *page, const hl_report *report)
         if (!(*process)->exception.type || count++ >= MOST_PROCESSES)
             continue;
         hl_buffer whole = {0}, shown = {0};
-        hl_describe_exception(&whole, &(*process)->exception);
+        describe_briefly(&whole, (*process)->exception);
         hl_add_shortened(&shown, whole.bytes, whole.size, MOST_MESSAGE_COLUMNS);
         blank_line(page);
-        hl_page_paragraph(page, HL_INK_ALERT, "", "Uncaught exception in process %" PRIu32 ":",
-                          (*process)->pid);
+        hl_page_paragraph(page, HL_INK_ALERT, "", "Uncaught exception in %sprocess %" PRIu32 ":",
+                          rank_of(*process).text, (*process)->pid);
         hl_page_paragraph(page, HL_INK_PLAIN, "  ", "%s", hl_buffer_string(&shown));
         hl_buffer_free(&whole);
         hl_buffer_free(&shown);

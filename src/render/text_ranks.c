@@ -50,7 +50,7 @@ void hl_text_ranks(const hl_page *page, const hl_report *report, const hl_style 
         "Waiting", "Idle",     "Compute",
         "Comm",    "Overlap",  report->allocator_peaks.count ? "Tensors" : NULL,
         NULL};
-    if (report->ranks.count < 2)
+    if (report->ranks.count < 2 || (!report->steps && !report->has_device))
         return;
     const hl_rank *first = report->ranks.items;
     const hl_rank *straggler = report->has_straggler ? report->least_waiting_rank : NULL;

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import HOTLAP, PATIENCE, SCENARIOS, execute, flowed, hotlap, record, report, script
+from support import HOTLAP, PATIENCE, SCENARIOS, WRONG_CLOCK, execute, flowed, hotlap, record, report, script
 from training_support import MS, finding, finding_ids, program
 
 TORCHRUN = (sys.executable, "-m", "torch.distributed.run")
@@ -86,10 +86,7 @@ def as_host(name, clock):
     if execute(*isolated, "true", status=None).returncode:
         pytest.skip("this machine allows no namespaces")
     named = ["sh", "-c", f'hostname {name} && exec "$@"', "sh"]
-    library = execute("faketime", "-f", "+0", "printenv", "LD_PRELOAD").stdout.strip()
-    faked = [f"LD_PRELOAD={library}", f"FAKETIME={clock}", "FAKETIME_DONT_FAKE_MONOTONIC=1"]
-    private = ["sh", "-c", 'mount -t tmpfs none /dev/shm && exec "$@"', "sh"]
-    return [*isolated, *named, *private, "env", *faked]
+    return [*isolated, *named, "env", f"LD_PRELOAD={WRONG_CLOCK}", f"WRONG_CLOCK_SECONDS={clock}"]
 
 
 def test_two_hosts_with_equal_process_ids_and_unequal_clocks(launch):
@@ -100,7 +97,7 @@ def test_two_hosts_with_equal_process_ids_and_unequal_clocks(launch):
             *as_host(name, clock), HOTLAP, "run", "--join", "-o", "run", sys.executable, source, rank,
             env=LOOPBACK,
         )
-        for rank, (name, clock) in enumerate([("alpha", "+0"), ("beta", "+3h")])
+        for rank, (name, clock) in enumerate([("alpha", 0), ("beta", 10000)])
     ]  # fmt: skip
     printed = "".join(host.communicate(timeout=PATIENCE)[1] for host in hosts)
     elapsed_ns = (time.monotonic() - started) * 1e9

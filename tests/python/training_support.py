@@ -4,7 +4,7 @@ import json
 import sys
 import textwrap
 
-from support import record, script
+from support import check_report, execute, record, script
 
 MS = 1_000_000
 
@@ -72,8 +72,6 @@ def train(source, *arguments, **options):
 
 def profile_each(cases, **options):
     """Runs each case in a profile of its own, in one process, since importing PyTorch is slow."""
-    from support import check_report, execute
-
     source = ["reports = {}"]
     for name, case in cases.items():
         source += [
