@@ -53,7 +53,7 @@ static NOT_INLINE void begin_node(const char *name, size_t length, uint64_t hash
         thread->open_node_count == HL_MOST_OPEN_NODES || HL_LOAD(stepper->compile_depth))
         return;
 
-    if (!is_in_node(thread) && !hl_stepper_begin_node(stepper, thread->stack.top->start_ticks))
+    if (!is_in_node(thread) && !hl_stepper_begin_node(stepper))
         hl_cue_begin(HL_CUE_BACKWARD, hash);
     if (thread != hl_this_thread)
         return;

@@ -13,7 +13,7 @@ static void change_phase(hl_stepper *stepper, hl_phase past, hl_phase next, uint
 
 static bool is_in_node(const hl_stepper *stepper)
 {
-    return HL_LOAD(stepper->node_since) > HL_LOAD(stepper->node_until);
+    return HL_LOAD(stepper->is_in_node);
 }
 
 /* A collective that runs beside the backward pass keeps nobody waiting. */
@@ -183,7 +183,7 @@ static void begin_backward(hl_stepper *stepper, uint64_t now)
     if (stepper->phase != HL_PHASE_BACKWARD)
         change_phase(stepper, stepper->has_forward ? stepper->phase : HL_PHASE_FORWARD,
                      HL_PHASE_BACKWARD, now);
-    HL_STORE(stepper->node_since, now);
+    HL_STORE(stepper->is_in_node, true);
     stepper->has_forward = false;
     stepper->has_backward = stepper->batch_has_training = true;
     stepper->is_in_closure = stepper->optimizer_depth != 0;

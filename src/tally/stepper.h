@@ -47,7 +47,8 @@ typedef struct hl_stepper {
     /* The sources read and write these without the lock, so that most cues cost next to nothing. */
     hl_phase phase;
     bool awaits_model; /* operators need to be looked at */
-    uint64_t node_since, node_until;
+    bool is_in_node;
+    uint64_t node_until;
 
     hl_tally *tally;
     bool finds_warmup;
@@ -79,11 +80,11 @@ void hl_stepper_begin(hl_stepper *stepper, hl_cue cue, uint64_t name_hash, uint6
 void hl_stepper_end(hl_stepper *stepper, hl_cue cue, uint64_t thread, uint64_t now);
 
 /* Without the lock. False if hl_stepper_begin() is needed too. */
-HL_INLINE bool hl_stepper_begin_node(hl_stepper *stepper, uint64_t now)
+HL_INLINE bool hl_stepper_begin_node(hl_stepper *stepper)
 {
     if (HL_LOAD(stepper->phase) != HL_PHASE_BACKWARD || HL_LOAD(stepper->collective_depth))
         return false;
-    HL_STORE(stepper->node_since, now);
+    HL_STORE(stepper->is_in_node, true);
     return true;
 }
 
@@ -91,6 +92,7 @@ HL_INLINE bool hl_stepper_begin_node(hl_stepper *stepper, uint64_t now)
 HL_INLINE void hl_stepper_end_node(hl_stepper *stepper, uint64_t now)
 {
     HL_STORE(stepper->node_until, now);
+    HL_STORE(stepper->is_in_node, false);
 }
 
 /* Ends a step of HL_STEPS_MARKED. */
