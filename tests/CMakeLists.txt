@@ -28,3 +28,5 @@ foreach(list IN LISTS double_lists)
   get_filename_component(directory ${list} DIRECTORY)
   add_subdirectory(${directory})
 endforeach()
+
+add_subdirectory(faults)

@@ -10,7 +10,6 @@
 
 #include <errno.h>
 #include <pthread.h>
-#include <semaphore.h>
 #include <signal.h>
 #include <unistd.h>
 
@@ -25,7 +24,9 @@ struct hotlap_recording {
 
     bool has_publisher;
     pthread_t publisher;
-    sem_t stop_publishing;
+    pthread_mutex_t stop_lock;
+    pthread_cond_t stopping; /* on the monotonic clock, since the wall clock can step back */
+    bool is_stopping;
     int published_fd; /* locked, to show that the copy has a writer */
 };
 
@@ -139,9 +140,15 @@ static void *publish_until_stopped(void *argument)
 {
     hotlap_recording *recording = argument;
     for (;;) {
-        uint64_t next = hl_unix_ns() + HL_PUBLISH_INTERVAL_NS;
+        uint64_t next = hl_monotonic_ns() + HL_PUBLISH_INTERVAL_NS;
         struct timespec deadline = {(time_t)(next / HL_NS_PER_S), (long)(next % HL_NS_PER_S)};
-        if (sem_timedwait(&recording->stop_publishing, &deadline) == 0)
+        pthread_mutex_lock(&recording->stop_lock);
+        while (!recording->is_stopping &&
+               pthread_cond_timedwait(&recording->stopping, &recording->stop_lock, &deadline) == 0)
+            continue;
+        bool is_stopping = recording->is_stopping;
+        pthread_mutex_unlock(&recording->stop_lock);
+        if (is_stopping)
             return NULL;
         publish_totals(recording, false);
     }
@@ -155,7 +162,11 @@ static hotlap_status start_publishing(hotlap_recording *recording)
     sigset_t all, previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
-    sem_init(&recording->stop_publishing, 0, 0);
+    pthread_condattr_t clock;
+    pthread_condattr_init(&clock);
+    pthread_condattr_setclock(&clock, CLOCK_MONOTONIC);
+    pthread_cond_init(&recording->stopping, &clock);
+    pthread_mutex_init(&recording->stop_lock, NULL);
     errno = pthread_create(&recording->publisher, NULL, publish_until_stopped, recording);
     recording->has_publisher = errno == 0;
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
@@ -275,7 +286,10 @@ hotlap_status hotlap_start(const hotlap_options *options, hotlap_recording **out
 static hotlap_status save(hotlap_recording *recording)
 {
     if (recording->has_publisher) {
-        sem_post(&recording->stop_publishing);
+        pthread_mutex_lock(&recording->stop_lock);
+        recording->is_stopping = true;
+        pthread_cond_signal(&recording->stopping);
+        pthread_mutex_unlock(&recording->stop_lock);
         pthread_join(recording->publisher, NULL);
     }
     if (recording->has_live_files)

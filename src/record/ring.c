@@ -100,6 +100,23 @@ hotlap_status hl_ring_attach(hl_ring *ring, const char *path)
     return status;
 }
 
+void hl_ring_note_unrecorded(hl_ring *ring, const char *reason)
+{
+    if (HL_FETCH_ADD(ring->shared->unrecorded_processes, 1) == 0)
+        hl_copy_text(ring->shared->failure, sizeof ring->shared->failure, reason);
+}
+
+void hl_leave_outer_run(const char *directory)
+{
+    const char *path = getenv(HL_RECORDING_VARIABLE);
+    hl_ring outer;
+    if (!path || hl_ring_attach(&outer, path) != HOTLAP_OK)
+        return;
+    hl_set_error("another `hotlap run` inside it recorded its own command, into %s", directory);
+    hl_ring_note_unrecorded(&outer, hl_error());
+    hl_ring_close(&outer);
+}
+
 void hl_ring_close(hl_ring *ring)
 {
     if (ring->header)

@@ -21,6 +21,14 @@ typedef struct hl_ring {
 hotlap_status hl_ring_create(hl_ring *ring, const char *directory, uint64_t bytes,
                              uint32_t options);
 hotlap_status hl_ring_attach(hl_ring *ring, const char *path);
+
+/* Counts a process whose events will not be in this recording. The first reason is kept. */
+void hl_ring_note_unrecorded(hl_ring *ring, const char *reason);
+
+/* Tells the recording that this process is part of, if any, that its children will be in another.
+ */
+void hl_leave_outer_run(const char *directory);
+
 void hl_ring_close(hl_ring *ring);
 
 /* Copies a full chunk to the next slot. Safe from any thread. False with errno set. */

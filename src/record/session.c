@@ -146,8 +146,8 @@ static void join_recording(void)
         recorder.could_not_join = true;
         if (!ring.shared && errno != ENOENT)
             tell_user(hl_error());
-        if (ring.shared && !is_over && HL_FETCH_ADD(ring.shared->unrecorded_processes, 1) == 0)
-            hl_copy_text(ring.shared->failure, sizeof ring.shared->failure, hl_error());
+        if (ring.shared && !is_over)
+            hl_ring_note_unrecorded(&ring, hl_error());
     }
     hl_ring_close(&ring);
     update_active();

@@ -14,6 +14,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("HOTLAP_BUILD_DIR", ROOT / "build"))
 HOTLAP = os.environ.get("HOTLAP_PROGRAM", str(Path(sys.executable).parent / "hotlap"))
 SCENARIOS = str(BUILD / "tests/programs/scenarios")
+HARDSHIPS = str(BUILD / "tests/programs/hardships")
 WRONG_CLOCK = BUILD / "tests/doubles/clock/libwrong_clock.so"
 SCHEMA = json.loads((ROOT / "docs/report.schema.json").read_text())
 
