@@ -1,6 +1,7 @@
 #include "base/symbols.h"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <pthread.h>
 #include <string.h>
 
@@ -10,6 +11,32 @@ void *hl_loaded_library(const char *soname)
     if (!library)
         dlerror(); /* or the program would find our failure in its own next check */
     return library;
+}
+
+typedef struct library_search {
+    const char *text;
+    bool is_start_of_name;
+    hl_path *path;
+} library_search;
+
+static int check_library(struct dl_phdr_info *info, size_t size, void *context)
+{
+    (void)size;
+    const library_search *search = context;
+    const char *within = search->is_start_of_name ? hl_path_name(info->dlpi_name) : info->dlpi_name;
+    const char *found = strstr(within, search->text);
+    return found && (found == within || !search->is_start_of_name) &&
+           (!search->path || hl_path_format(search->path, "%s", info->dlpi_name) == HOTLAP_OK);
+}
+
+bool hl_find_loaded(const char *start, hl_path *path)
+{
+    return dl_iterate_phdr(check_library, &(library_search){start, true, path}) != 0;
+}
+
+bool hl_find_loaded_by_path(const char *part, hl_path *path)
+{
+    return dl_iterate_phdr(check_library, &(library_search){part, false, path}) != 0;
 }
 
 hotlap_status hl_find_symbols(void *library, const char *library_name, const hl_symbol *symbols,

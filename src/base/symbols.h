@@ -2,7 +2,9 @@
 #ifndef HL_BASE_SYMBOLS_H
 #define HL_BASE_SYMBOLS_H
 
-#include "base/error.h"
+#include "base/file.h"
+
+typedef void hl_entry_point(void);
 
 typedef struct hl_symbol {
     const char *name;
@@ -12,6 +14,11 @@ typedef struct hl_symbol {
 
 /* The handle of a library that the process has already loaded, or NULL. Loads nothing. */
 void *hl_loaded_library(const char *soname);
+
+/* Whether a library is loaded whose file name starts like this, or whose path has this in it. If
+ * so, and unless `path` is NULL, it is set to the first one's. */
+bool hl_find_loaded(const char *start, hl_path *path);
+bool hl_find_loaded_by_path(const char *part, hl_path *path);
 
 /* Fills `functions` from the table. The error names the first required symbol that is missing. */
 hotlap_status hl_find_symbols(void *library, const char *library_name, const hl_symbol *symbols,

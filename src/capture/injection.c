@@ -1,11 +1,9 @@
 #include "capture/injection.h"
 
-#include "base/symbols.h"
 #include "record/session.h"
 
 #include <dlfcn.h>
 #include <errno.h>
-#include <link.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <sys/auxv.h>
@@ -64,25 +62,4 @@ void hl_set_variable(const char *name, const char *value)
         free(entry);
     }
     hl_unlock();
-}
-
-typedef struct library_search {
-    const char *start;
-    hl_buffer *path;
-} library_search;
-
-static int check_library(struct dl_phdr_info *info, size_t size, void *context)
-{
-    (void)size;
-    const library_search *search = context;
-    if (strncmp(hl_path_name(info->dlpi_name), search->start, strlen(search->start)) != 0)
-        return 0;
-    if (search->path)
-        hl_buffer_text(search->path, info->dlpi_name);
-    return 1;
-}
-
-bool hl_find_loaded(const char *start, hl_buffer *path)
-{
-    return dl_iterate_phdr(check_library, &(library_search){start, path}) != 0;
 }

@@ -2,9 +2,8 @@
 #ifndef HL_CAPTURE_INJECTION_H
 #define HL_CAPTURE_INJECTION_H
 
+#include "base/symbols.h"
 #include "capture/variables.h"
-
-typedef void hl_entry_point(void);
 
 /* A process has one recorder, and a path may have led to a second copy of the library. Gives the
  * entry point of the copy that was loaded first, or NULL if that is too old to have one. */
@@ -15,9 +14,5 @@ const char *hl_path_to_inject(void);
 
 /* As setenv(), but safe while other threads call getenv(). */
 void hl_set_variable(const char *name, const char *value);
-
-/* The path of a loaded library whose file name starts like this, unless `path` is NULL.
- * False if there is none. */
-bool hl_find_loaded(const char *start, hl_buffer *path);
 
 #endif

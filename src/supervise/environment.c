@@ -73,9 +73,22 @@ static bool export_layers(const char *library)
     return is_set;
 }
 
+/* The variable names one tool, and one that is there already stays. */
+static bool export_tool(const char *variable, const char *library, hl_ring_block *ring,
+                        uint32_t taken_bit)
+{
+    if (!hl_is_another_tools(variable))
+        return setenv(variable, library, 1) == 0;
+    ring->options |= taken_bit;
+    return true;
+}
+
 static bool export_sources(const char *library, hl_ring_block *ring)
 {
-    return ring->options & HL_RING_NO_KERNELS || export_layers(library);
+    return export_tool(HL_NVTX_VARIABLE, library, ring, HL_RING_NVTX_TAKEN) &&
+           (ring->options & HL_RING_NO_KERNELS ||
+            (export_tool(HL_CUDA_VARIABLE, library, ring, HL_RING_CUDA_TAKEN) &&
+             export_layers(library)));
 }
 
 hotlap_status hl_export_recording(const hl_installation *installation, const hl_ring *ring)
