@@ -42,7 +42,7 @@ hl_cupti_api hl_cupti;
 
 static struct {
     pthread_mutex_t lock; /* for attaching and letting go */
-    bool is_attached, is_handed_over;
+    bool is_attached, is_handed_over, has_told_of_hand_over;
     pid_t pid; /* of the process that first attached it, or zero */
     int their_thread_id_type;
     char failure[HL_MESSAGE_BYTES];
@@ -197,7 +197,7 @@ static void on_process_exit(void)
     else if (source.is_attached)
         flush_for_the_last_time();
     HL_STORE(source.is_attached, false);
-    source.is_handed_over = true;
+    source.has_told_of_hand_over = true; /* so nothing attaches it again */
     pthread_mutex_unlock(&source.lock);
 }
 
@@ -281,6 +281,7 @@ static hotlap_status try_library(const hl_cupti_api *api, const char *path, void
 
 static void attach_with_lock(bool is_late)
 {
+    source.has_told_of_hand_over = source.is_handed_over;
     hotlap_status status = source.is_handed_over ? HL_FAIL(HOTLAP_ERR_UNAVAILABLE, handed_over)
                                                  : hl_cupti_search(try_library, NULL);
     if (status != HOTLAP_OK) {
@@ -312,7 +313,7 @@ static void attach(bool is_late)
 {
     int error = errno;
     pthread_mutex_lock(&source.lock);
-    if (!source.is_attached && hotlap_is_recording())
+    if (!source.is_attached && !source.has_told_of_hand_over && hotlap_is_recording())
         attach_with_lock(is_late);
     pthread_mutex_unlock(&source.lock);
     errno = error;
@@ -352,6 +353,7 @@ void hotlap_cupti_hand_over(void)
         return;
     pthread_mutex_lock(&source.lock);
     HL_STORE(source.is_handed_over, true);
+    source.has_told_of_hand_over |= source.is_attached;
     if (source.is_attached)
         let_go(HL_SOURCE_LEFT, handed_over);
     pthread_mutex_unlock(&source.lock);

@@ -5,6 +5,7 @@
 
 #include <dlfcn.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 /* ---- CUPTI ---- */
 
@@ -37,19 +38,53 @@ typedef struct search {
     char first_failure[512];
 } search;
 
+/* The number after ".so." in a file's name, or zero. */
+static long number_in(const char *path)
+{
+    const char *ending = strstr(hl_path_name(path), ".so.");
+    return ending ? strtol(ending + strlen(".so."), NULL, 10) : 0;
+}
+
+/* A CUPTI of 13.2 that cannot start crashes, where others give an error. The names of the files say
+ * whether it will, since the driver cannot be asked while it is starting. */
+static hotlap_status check_against_driver(const char *path)
+{
+    enum {
+        OLDEST_DRIVER = 400, /* on WSL and Jetson, the file has no such number */
+        FIRST_FOR_12 = 525,
+        FIRST_FOR_13 = 580
+    };
+    hl_path link, file;
+    long driver = hl_find_loaded("libcuda.so", &link) && realpath(link.text, file.text)
+                      ? number_in(file.text)
+                      : 0;
+    long release = number_in(realpath(path, file.text) && number_in(path) == 0 ? file.text : path);
+    long needed = release == 13 ? FIRST_FOR_13 : release == 12 ? FIRST_FOR_12 : 0;
+    if (driver < OLDEST_DRIVER || driver >= needed)
+        return HOTLAP_OK;
+    return HL_FAIL(HOTLAP_ERR_UNAVAILABLE, "CUPTI %ld needs a newer driver than %ld, from %ld on",
+                   release, driver, needed);
+}
+
 /* Whether the search is over. A library that has been called is never unloaded. */
 static bool try_library(search *state, const char *path)
 {
-    void *library = dlopen(path, RTLD_LAZY);
-    if (!library) {
+    if (strchr(path, '/') && access(path, R_OK) != 0)
+        return false;
+    hl_cupti_api api;
+    state->status = check_against_driver(path);
+    void *library = state->status == HOTLAP_OK ? dlopen(path, RTLD_LAZY) : NULL;
+    if (state->status == HOTLAP_OK && !library) {
         dlerror();
+        state->status = HOTLAP_ERR_UNAVAILABLE;
         return false;
     }
-    hl_cupti_api api;
-    state->status = hl_find_symbols(library, path, cupti_symbols, HL_COUNT(cupti_symbols), &api);
+    if (library)
+        state->status =
+            hl_find_symbols(library, path, cupti_symbols, HL_COUNT(cupti_symbols), &api);
     if (state->status == HOTLAP_OK)
         state->status = state->try_it(&api, path, state->context);
-    if (state->status != HOTLAP_OK && !state->first_failure[0])
+    if (state->status != HOTLAP_OK && !state->first_failure[0] && (library || strchr(path, '/')))
         hl_copy_text(state->first_failure, sizeof state->first_failure, hl_error());
     return state->status != HOTLAP_ERR_UNAVAILABLE;
 }

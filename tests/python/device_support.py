@@ -1,14 +1,41 @@
 """What the tests of device capture share."""
 
 import json
+import os
+import sys
 from pathlib import Path
 
-from support import BUILD, hotlap
+from support import BUILD, ROOT, hotlap
 
 PROGRAMS = BUILD / "tests/devices"
 
 # PoCL alone, whatever else the machine has.
 POCL = {"OCL_ICD_VENDORS": "pocl.icd"}
+
+
+VENV = Path(os.environ.get("HOTLAP_VENV", sys.prefix))
+TOOLKIT = VENV / "cuda-13/nvidia/cu13"
+REAL_CUPTI = {
+    11: VENV / "cuda-11/nvidia/cuda_cupti/lib/libcupti.so.11.8",
+    12: VENV / "cuda-12/nvidia/cuda_cupti/lib/libcupti.so.12",
+    13: TOOLKIT / "lib/libcupti.so.13",
+}
+
+
+def cupti_double(release):
+    return PROGRAMS / f"cupti{release}" / REAL_CUPTI[release].name
+
+
+def cuda_environment(release=13, **variables):
+    """In which a program finds the doubles of CUDA, CUPTI and PyTorch."""
+    return {
+        "LD_LIBRARY_PATH": PROGRAMS / "injecting_driver",
+        "CUPTI_DOUBLE": cupti_double(release),
+        "HOTLAP_CUPTI_LIBRARY": cupti_double(release),
+        "TORCH_DOUBLE": BUILD / "tests/doubles/pytorch/NONE/libtorch_cpu.so",
+        "PYTHONPATH": f"{ROOT}/tests/python:{ROOT}/tests/doubles/pytorch",
+        **variables,
+    }
 
 
 def kernel_counts(report):
