@@ -18,17 +18,23 @@ typedef struct memory_event {
     int32_t device;
 } memory_event;
 
+typedef struct known_kernel {
+    const char *name;
+    hl_kernel_block *row;
+} known_kernel;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
-    pthread_mutex_t lock;
     uint32_t generation; /* of the session that all this refers to */
     hl_source_clock clock;
     hl_matcher matcher;
+    known_kernel kernels[512];
     bool has_any;
 
     hl_ledger ledger;
     HL_VECTOR(memory_event) memory_events; /* until they can be put in order */
     uint64_t replayed_ns;
-} records = {.lock = PTHREAD_MUTEX_INITIALIZER};
+} records;
 
 /* ---- Calls ---- */
 
@@ -70,9 +76,9 @@ void hl_cupti_choose_calls(void)
             if (hl_cupti.callback_name(domain, id, &text) != HL_CUPTI_SUCCESS || !text)
                 continue;
             if (deserves_row(text)) {
-                pthread_mutex_lock(&records.lock);
+                pthread_mutex_lock(&lock);
                 call_names[!is_driver][id] = plain_name(text);
-                pthread_mutex_unlock(&records.lock);
+                pthread_mutex_unlock(&lock);
             } else if (enable) {
                 enable(id, false);
             }
@@ -104,6 +110,18 @@ static void read_call(hl_delivery *delivery, const void *record, bool is_runtime
 
 /* ---- Work ---- */
 
+/* Names are long, and records share them. Only within a buffer does an address stand for one. */
+static hl_kernel_block *row_for(hl_delivery *delivery, hl_activity_kind kind, const char *name)
+{
+    if (kind != HL_ACTIVITY_KERNEL || !name)
+        return hl_delivery_row(delivery, kind, name ? name : "(unnamed kernel)");
+    known_kernel *known =
+        &records.kernels[hl_hash_number((uintptr_t)name) % HL_COUNT(records.kernels)];
+    if (known->name != name)
+        *known = (known_kernel){name, hl_delivery_row(delivery, kind, name)};
+    return known->row;
+}
+
 static void add_work(hl_delivery *delivery, hl_work *work, uint32_t correlation, const char *name)
 {
     if (!work->end_ns && (work->start_ns || hl_cupti_is_forcing())) {
@@ -111,7 +129,7 @@ static void add_work(hl_delivery *delivery, hl_work *work, uint32_t correlation,
     } else if (work->device < 0 || work->device >= HL_MOST_DEVICES) {
         hl_tally_lose(delivery->tally, HL_LOST_DEVICES, 1);
     } else if (hl_delivery_check_times(delivery, work->start_ns, work->end_ns)) {
-        work->row = hl_delivery_row(delivery, work->kind, name ? name : "(unnamed kernel)");
+        work->row = row_for(delivery, work->kind, name);
         hl_match_work(&records.matcher, delivery, correlation, work);
     }
 }
@@ -269,9 +287,9 @@ static bool open_delivery(hl_delivery *delivery, uint64_t *now_ns)
     bool has_time = hl_cupti.timestamp(now_ns) == HL_CUPTI_SUCCESS;
     uint64_t after_ticks = hl_session_now(thread->session);
 
-    pthread_mutex_lock(&records.lock);
+    pthread_mutex_lock(&lock);
     if (!hl_delivery_open(delivery, HL_SOURCE_CUPTI, &records.clock)) {
-        pthread_mutex_unlock(&records.lock);
+        pthread_mutex_unlock(&lock);
         return false;
     }
     /* One recording has followed another so closely that CUPTI stayed attached. */
@@ -289,7 +307,7 @@ static bool open_delivery(hl_delivery *delivery, uint64_t *now_ns)
 static void close_delivery(hl_delivery *delivery)
 {
     hl_delivery_close(delivery);
-    pthread_mutex_unlock(&records.lock);
+    pthread_mutex_unlock(&lock);
 }
 
 void hl_cupti_read_buffer(uint8_t *buffer, size_t size, uint32_t generation, bool is_overtaking)
@@ -307,6 +325,7 @@ void hl_cupti_read_buffer(uint8_t *buffer, size_t size, uint32_t generation, boo
     uint64_t now_ns = 0;
     if (open_delivery(&delivery, &now_ns)) {
         if (generation == records.generation) {
+            memset(records.kernels, 0, sizeof records.kernels);
             records.has_any |= count != 0;
             for (size_t at = 0; at < count; at++)
                 read_record(&delivery, all[at], is_overtaking);
@@ -337,14 +356,14 @@ void hl_cupti_settle(uint64_t launches_ns, uint64_t memory_ns)
 
 void hl_cupti_spoil_peak(hl_peak_state flaw)
 {
-    pthread_mutex_lock(&records.lock);
+    pthread_mutex_lock(&lock);
     spoil_peak(flaw);
-    pthread_mutex_unlock(&records.lock);
+    pthread_mutex_unlock(&lock);
 }
 
 void hl_cupti_forget_records(void)
 {
-    pthread_mutex_lock(&records.lock);
+    pthread_mutex_lock(&lock);
     forget_records();
-    pthread_mutex_unlock(&records.lock);
+    pthread_mutex_unlock(&lock);
 }

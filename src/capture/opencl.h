@@ -51,17 +51,23 @@ void hl_cl_unlock(void);
 
 #define HL_CL_MOST_DEVICES 64
 
+/* Different threads count the two, so each has a cache line. */
+typedef struct hl_cl_progress {
+    _Alignas(64) uint64_t launched;
+    _Alignas(64) uint64_t completed;
+} hl_cl_progress;
+
 /* Never freed, and used for another queue only once nothing is pending. */
 typedef struct hl_cl_queue {
     void *handle;
     int32_t device;
     uint32_t number;
-    uint64_t pending; /* commands that have yet to complete */
 
     uint32_t references; /* the program's */
     bool hides_profiling;
     uint64_t *properties; /* as the program gave them, if the layer changed them */
     size_t property_count;
+    hl_cl_progress commands;
 } hl_cl_queue;
 
 /* Adds a pending command. NULL when out of memory. */

@@ -28,11 +28,8 @@ typedef struct command {
     _Alignas(uint64_t) char name[]; /* clear of the padding, which an assignment may write */
 } command;
 
-static struct {
-    uint64_t launched, completed;
-    uint64_t launched_when_waited; /* when the program last came back from waiting */
-} commands;
-
+static hl_cl_progress commands;
+static uint64_t launched_when_waited; /* when the program last came back from waiting */
 static hl_source_clock clocks[HL_CL_MOST_DEVICES];
 
 /* ---- Completion ---- */
@@ -85,7 +82,7 @@ static void on_completion(void *event, int status, void *data)
         }
         hl_delivery_close(&delivery);
     }
-    __atomic_fetch_sub(&done->queue->pending, 1, __ATOMIC_RELEASE);
+    __atomic_fetch_add(&done->queue->commands.completed, 1, __ATOMIC_RELEASE);
     __atomic_fetch_add(&commands.completed, 1, __ATOMIC_RELEASE);
     free(done);
 }
@@ -95,7 +92,7 @@ void hl_cl_await_callbacks(bool has_finished_queues)
     static uint64_t given_up; /* as for commands behind a failed one, which some drivers drop */
     uint64_t launched = HL_LOAD(commands.launched);
     if (HL_ACQUIRE(commands.completed) >= launched ||
-        (!has_finished_queues && HL_LOAD(commands.launched_when_waited) != launched))
+        (!has_finished_queues && HL_LOAD(launched_when_waited) != launched))
         return;
     bool is_sure = has_finished_queues && !HL_LOAD(given_up);
     uint64_t start_ns = hl_monotonic_ns(), waited_ns = 0, completed;
@@ -134,7 +131,7 @@ static uint64_t begin_span(const char *name)
 static void end_wait(uint64_t span)
 {
     hl_end(span, HL_CACHE_WARM);
-    HL_STORE(commands.launched_when_waited, HL_LOAD(commands.launched));
+    HL_STORE(launched_when_waited, HL_LOAD(commands.launched));
 }
 
 static void begin_call(call *begun, const char *name, void **event)

@@ -40,21 +40,27 @@ static hl_cl_queue *find_queue(const void *handle)
     return place ? queues.all.items[place - 1] : NULL;
 }
 
+static bool has_pending(const hl_cl_queue *queue)
+{
+    return queue->commands.launched != HL_ACQUIRE(queue->commands.completed);
+}
+
 static hl_cl_queue *spare_queue(void)
 {
     for (size_t tried = 0; queues.all.count >= MOST_QUEUES && tried < queues.all.count; tried++) {
         hl_cl_queue *queue = queues.all.items[queues.oldest++ % queues.all.count];
-        if (!queue->references && !HL_ACQUIRE(queue->pending)) {
+        if (!queue->references && !has_pending(queue)) {
             hl_map_remove(&queues.places, hl_hash_number((uintptr_t)queue->handle));
             return queue;
         }
     }
-    hl_cl_queue *queue = calloc(1, sizeof *queue), **entry = queue ? HL_APPEND(queues.all) : NULL;
+    hl_cl_queue *queue = aligned_alloc(_Alignof(hl_cl_queue), sizeof *queue);
+    hl_cl_queue **entry = queue ? HL_APPEND(queues.all) : NULL;
     if (!entry) {
         free(queue);
         return NULL;
     }
-    queue->number = (uint32_t)queues.all.count;
+    *queue = (hl_cl_queue){.number = (uint32_t)queues.all.count};
     return *entry = queue;
 }
 
@@ -213,7 +219,7 @@ static hl_cl_queue *add_pending(const void *handle)
     hl_cl_lock();
     hl_cl_queue *queue = find_queue(handle);
     if (queue)
-        HL_FETCH_ADD(queue->pending, 1);
+        queue->commands.launched++;
     hl_cl_unlock();
     return queue;
 }
@@ -237,7 +243,7 @@ void hl_cl_finish_queues(void)
     for (size_t at = 0; at < queues.all.count; at++) {
         const hl_cl_queue *queue = queues.all.items[at];
         void *handle = queue->handle;
-        if (!queue->references || !HL_LOAD(queue->pending) ||
+        if (!queue->references || !has_pending(queue) ||
             HL_CL_ONWARD(clRetainCommandQueue)(handle) != HL_CL_SUCCESS)
             continue;
         hl_cl_unlock();

@@ -50,6 +50,7 @@ bool hl_delivery_open(hl_delivery *delivery, hl_source source, hl_source_clock *
     delivery->source = source;
     delivery->clock = clock;
     delivery->used = 0;
+    delivery->first_ns = delivery->length_ns = 0;
     return true;
 }
 
@@ -98,16 +99,26 @@ static double ticks_between(uint64_t earlier, uint64_t later)
     return (double)(int64_t)(later - earlier);
 }
 
+/* For a time that has been checked. */
 static uint64_t host_ticks(const hl_delivery *delivery, uint64_t ns)
 {
-    double after = HL_MIN(HL_MAX(ticks_after_anchor(delivery, ns), -0x1p62), 0x1p62);
-    return delivery->clock->anchor.ticks + (uint64_t)(int64_t)after;
+    return delivery->clock->anchor.ticks + (uint64_t)(int64_t)ticks_after_anchor(delivery, ns);
 }
 
-/* The anchor moves no further than it must, so that work which follows other work on the device
- * does so on the timeline too. */
-void hl_delivery_set_clock(hl_delivery *delivery, uint64_t ns, uint64_t earliest_ticks,
-                           uint64_t latest_ticks)
+static void set_bounds(hl_delivery *delivery)
+{
+    const hl_anchor *anchor = &delivery->clock->anchor;
+    uint64_t start_ticks = delivery->session->store.process->start.ticks;
+    double first = ticks_between(anchor->ticks, start_ticks) / delivery->ticks_per_ns;
+    double length = ticks_between(start_ticks, delivery->now_ticks) / delivery->ticks_per_ns;
+    delivery->first_ns = anchor->ns + (uint64_t)(int64_t)(first - CLOCK_SLACK_NS);
+    delivery->length_ns = (uint64_t)(int64_t)(length + 2 * CLOCK_SLACK_NS);
+}
+
+/* It moves no further than it must, so that work which follows other work on the device does so on
+ * the timeline too. */
+static void move_anchor(hl_delivery *delivery, uint64_t ns, uint64_t earliest_ticks,
+                        uint64_t latest_ticks)
 {
     hl_source_clock *clock = delivery->clock;
     if (!clock->anchor.ticks)
@@ -127,18 +138,11 @@ void hl_delivery_set_clock(hl_delivery *delivery, uint64_t ns, uint64_t earliest
     clock->anchor = (hl_anchor){clock->anchor.ticks + (uint64_t)(int64_t)nearest, ns};
 }
 
-bool hl_delivery_check_times(hl_delivery *delivery, uint64_t start_ns, uint64_t end_ns)
+void hl_delivery_set_clock(hl_delivery *delivery, uint64_t ns, uint64_t earliest_ticks,
+                           uint64_t latest_ticks)
 {
-    uint64_t anchor = delivery->clock->anchor.ticks;
-    double slack = CLOCK_SLACK_NS * delivery->ticks_per_ns;
-    double first = ticks_between(anchor, delivery->session->store.process->start.ticks) - slack;
-    double last = ticks_between(anchor, delivery->now_ticks) + slack;
-    if (start_ns && start_ns <= end_ns && end_ns - start_ns <= INT64_MAX &&
-        ticks_after_anchor(delivery, start_ns) >= first &&
-        ticks_after_anchor(delivery, end_ns) <= last)
-        return true;
-    hl_tally_lose(delivery->tally, HL_LOST_BAD_TIMES, 1);
-    return false;
+    move_anchor(delivery, ns, earliest_ticks, latest_ticks);
+    set_bounds(delivery);
 }
 
 /* ---- Work ---- */

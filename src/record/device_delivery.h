@@ -52,6 +52,7 @@ typedef struct hl_delivery {
     hl_source_clock *clock;
     uint64_t now_ticks;
     double ticks_per_ns;
+    uint64_t first_ns, length_ns; /* the run so far, by the source's clock and with some slack */
     size_t used;
     uint64_t words[512]; /* for the timeline, which is written without the lock */
 } hl_delivery;
@@ -64,8 +65,18 @@ void hl_delivery_close(hl_delivery *delivery);
 void hl_delivery_set_clock(hl_delivery *delivery, uint64_t ns, uint64_t earliest_ticks,
                            uint64_t latest_ticks);
 
-/* Whether the times are in order, and within the run. If not, counts a loss. */
-bool hl_delivery_check_times(hl_delivery *delivery, uint64_t start_ns, uint64_t end_ns);
+/* Whether the times are in order, and within the run by the clock as this delivery has set it. If
+ * not, counts a loss. */
+static inline bool hl_delivery_check_times(hl_delivery *delivery, uint64_t start_ns,
+                                           uint64_t end_ns)
+{
+    if (HL_LIKELY(start_ns && start_ns <= end_ns &&
+                  start_ns - delivery->first_ns < delivery->length_ns &&
+                  end_ns - delivery->first_ns < delivery->length_ns))
+        return true;
+    hl_tally_lose(delivery->tally, HL_LOST_BAD_TIMES, 1);
+    return false;
+}
 
 /* The row for a kernel, or for a sort of copy or memset. NULL past the limit on names. */
 hl_kernel_block *hl_delivery_row(hl_delivery *delivery, hl_activity_kind kind, const char *name);

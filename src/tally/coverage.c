@@ -74,14 +74,11 @@ static void count_idle(hl_device_totals *totals, const hl_interval *hole, uint64
     totals->of[reason] += (hole->end_ns - hole->start_ns) * sign;
 }
 
-bool hl_cover(hl_coverage *coverage, hl_interval added, size_t most_holes, hl_device_totals *totals,
-              hl_device_figure figure)
+static __attribute__((noinline)) bool cover_anywhere(hl_coverage *coverage, uint64_t start,
+                                                     uint64_t end, uint64_t launch_ns,
+                                                     hl_device_totals *totals,
+                                                     hl_device_figure figure)
 {
-    if (coverage->before + coverage->after == coverage->capacity &&
-        !make_room(coverage, most_holes))
-        return false;
-    uint64_t start = HL_MIN(added.start_ns, NO_END - 2) + 1;
-    uint64_t end = HL_MIN(HL_MAX(added.start_ns, added.end_ns), NO_END - 2) + 1;
     while (coverage->before && coverage->holes[coverage->before - 1].end_ns >= start)
         step_back(coverage);
     while (next_hole(coverage)->end_ns < start)
@@ -100,14 +97,34 @@ bool hl_cover(hl_coverage *coverage, hl_interval added, size_t most_holes, hl_de
         }
         if (hole.start_ns < start) {
             /* The earlier launch wins a tie, so the reason does not depend on the order. */
-            uint64_t launch =
-                start == hole.end_ns ? HL_MIN(added.launch_ns, hole.launch_ns) : added.launch_ns;
+            uint64_t launch = start == hole.end_ns ? HL_MIN(launch_ns, hole.launch_ns) : launch_ns;
             hl_interval *left = &coverage->holes[coverage->before++];
             *left = (hl_interval){hole.start_ns, start, launch};
             count_idle(idle, left, 1);
         }
     }
     return start >= coverage->forgotten_until;
+}
+
+bool hl_cover(hl_coverage *coverage, const hl_interval *added, size_t most_holes,
+              hl_device_totals *totals, hl_device_figure figure)
+{
+    if (coverage->before + coverage->after == coverage->capacity &&
+        !make_room(coverage, most_holes))
+        return false;
+    uint64_t start = HL_MIN(added->start_ns, NO_END - 2) + 1;
+    uint64_t end = HL_MIN(HL_MAX(added->start_ns, added->end_ns), NO_END - 2) + 1;
+    hl_interval *last = next_hole(coverage);
+    if (HL_UNLIKELY(coverage->after != 1 || start <= last->start_ns))
+        return cover_anywhere(coverage, start, end, added->launch_ns, totals, figure);
+
+    /* The usual one comes after all the others. */
+    const hl_interval hole = {last->start_ns, start, added->launch_ns};
+    coverage->holes[coverage->before++] = hole;
+    count_idle(figure == HL_DEVICE_BUSY ? totals : NULL, &hole, 1);
+    totals->of[figure] += end - start;
+    last->start_ns = end;
+    return true;
 }
 
 void hl_coverage_free(hl_coverage *coverage)

@@ -24,8 +24,8 @@ typedef struct hl_coverage {
 /* Adds the newly covered time to `figure`, and for HL_DEVICE_BUSY keeps the idle figures too.
  * False if the interval reaches back past the holes that are remembered, which are at least half of
  * `most_holes`: that part is not counted. */
-bool hl_cover(hl_coverage *coverage, hl_interval added, size_t most_holes, hl_device_totals *totals,
-              hl_device_figure figure);
+bool hl_cover(hl_coverage *coverage, const hl_interval *added, size_t most_holes,
+              hl_device_totals *totals, hl_device_figure figure);
 
 void hl_coverage_free(hl_coverage *coverage);
 

@@ -159,7 +159,7 @@ typedef struct hl_device_queue {
 static bool extend_union(const hl_devices *devices, device_queue *queue, hl_device_figure figure,
                          const interval *next)
 {
-    return hl_cover(&queue->unions[figure - HL_DEVICE_BUSY], next->time, devices->queue_length,
+    return hl_cover(&queue->unions[figure - HL_DEVICE_BUSY], &next->time, devices->queue_length,
                     &queue->block->totals, figure);
 }
 

@@ -43,7 +43,7 @@ static void the_order_makes_no_difference(void **state)
             uint64_t launch = hl_excess(start, random_below(&seed, 6));
             *next = (hl_interval){start, start + random_below(&seed, random_below(&seed, 12) + 1),
                                   random_below(&seed, 4) ? launch : HL_NO_LAUNCH};
-            assert_true(hl_cover(&coverage, *next, 1024, &totals, HL_DEVICE_BUSY));
+            assert_true(hl_cover(&coverage, next, 1024, &totals, HL_DEVICE_BUSY));
         }
         hl_device_totals expected = sweep(all);
         assert_memory_equal(&totals, &expected, sizeof totals);
@@ -57,11 +57,11 @@ static void only_the_latest_holes_are_kept(void **state)
     hl_coverage coverage = {0};
     hl_device_totals totals = {{0}};
     for (uint64_t start = 0; start < 10000; start += 10)
-        assert_true(hl_cover(&coverage, (hl_interval){start, start + 4, HL_NO_LAUNCH}, 64, &totals,
+        assert_true(hl_cover(&coverage, &(hl_interval){start, start + 4, HL_NO_LAUNCH}, 64, &totals,
                              HL_DEVICE_BUSY));
     assert_int_equal(coverage.capacity, 64);
-    assert_true(hl_cover(&coverage, (hl_interval){9704, 9710, 0}, 64, &totals, HL_DEVICE_BUSY));
-    assert_false(hl_cover(&coverage, (hl_interval){14, 20, 0}, 64, &totals, HL_DEVICE_BUSY));
+    assert_true(hl_cover(&coverage, &(hl_interval){9704, 9710, 0}, 64, &totals, HL_DEVICE_BUSY));
+    assert_false(hl_cover(&coverage, &(hl_interval){14, 20, 0}, 64, &totals, HL_DEVICE_BUSY));
     assert_int_equal(totals.of[HL_DEVICE_BUSY], 1000 * 4 + 6);
     assert_int_equal(totals.of[HL_DEVICE_IDLE_UNKNOWN], 998 * 6);
     hl_coverage_free(&coverage);
