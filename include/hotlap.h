@@ -1,4 +1,4 @@
-/* hotlap: spans, steps, counters and GPU telemetry for C and C++. Link with -lhotlap.
+/* hotlap: spans, steps, counters, GPU telemetry and timers for C and C++. Link with -lhotlap.
  *
  * Nothing is recorded unless the program runs under `hotlap run` or calls hotlap_start().
  * Every function is thread-safe, and none may be called from a signal handler.
@@ -29,7 +29,8 @@ typedef enum hotlap_status {
     HOTLAP_ERR_IO = 3,
     HOTLAP_ERR_NO_SPACE = 4, /* a full disk, a quota or a file-size limit */
     HOTLAP_ERR_FORMAT = 5,   /* the input is damaged, foreign or too new */
-    HOTLAP_ERR_MEMORY = 6
+    HOTLAP_ERR_MEMORY = 6,
+    HOTLAP_ERR_STOPPED = 7 /* one of the caller's functions asked to stop */
 } hotlap_status;
 
 /* An open span. Zero stands for one that is not being recorded, and may be ended like any other. */
@@ -116,6 +117,81 @@ typedef struct hotlap_telemetry_summary {
     const char *error;            /* one line on why the peak is missing or in doubt, or "" */
 } hotlap_telemetry_summary;
 
+/* A stopwatch for one kind of time. One thread at a time may use it. */
+typedef struct hotlap_timer hotlap_timer;
+
+/* These numbers are ABI: add at the end, never renumber. */
+typedef enum hotlap_timer_kind {
+    HOTLAP_TIMER_AUTO = 0, /* for benchmarks: device time if there is device work, else wall time */
+    HOTLAP_TIMER_WALL = 1,
+    HOTLAP_TIMER_OPS = 2,    /* while any thread is in a PyTorch operator; needs Python's hotlap */
+    HOTLAP_TIMER_DEVICE = 3, /* while a CUDA or OpenCL device is busy with this process's work */
+    HOTLAP_TIMER_CUDA_EVENTS = 4 /* between events on a CUDA stream, idle gaps included */
+} hotlap_timer_kind;
+
+/* What a benchmark calls. Anything but 0 ends the benchmark with HOTLAP_ERR_STOPPED. */
+typedef int hotlap_function(void *context);
+
+/* Flush the GPU's L2 cache, or the CPU's caches, before each call. */
+#define HOTLAP_BENCH_COLD_CACHE 1u
+
+/* Zero always means "the default". New fields go last and leave no padding. */
+typedef struct hotlap_bench_options {
+    size_t struct_size; /* sizeof this struct as the caller compiled it */
+    uint32_t timer;     /* a hotlap_timer_kind */
+    uint32_t flags;     /* HOTLAP_BENCH_* */
+
+    /* The cap on wall time, from the end of the first call. By default 1 s, or up to 10 s for a
+     * function that is too slow to give an interval in that. */
+    uint64_t max_ns;
+    /* Rounds end once the interval reaches no further than this from the result. By default 0.5,
+     * and 0.25 in a comparison. */
+    double precision_pct;
+
+    hotlap_function *setup; /* runs untimed before each call, with that call's context */
+    void *cuda_stream;      /* the one that the work goes to; NULL is the default stream */
+
+    /* A clock of the caller's, which takes the place of `timer`. It is read twice a round. */
+    int (*clock)(void *user, double *ns);
+    const char *clock_name;
+    /* For a language runtime with a lock to let go of: called with 1 before hotlap waits for a
+     * device, and with 0 afterwards. No other function of the caller's runs in between. */
+    void (*on_wait)(void *user, int is_waiting);
+    void *user;
+} hotlap_bench_options;
+
+/* Only the library makes these, so fields may be added at the end. Times are for one call. */
+typedef struct hotlap_bench_result {
+    double median_ns;
+    double low_ns, high_ns; /* the median's 95% interval; 0 and infinity under six rounds */
+    double min_ns;
+    const double *samples_ns; /* one a round, in order */
+    uint64_t round_count;
+    uint64_t calls_per_round;
+    uint64_t first_call_ns;      /* wall time, with the wait for the device */
+    const char *timer;           /* "wall", "ops", "device", "cuda-events", or the clock's name */
+    const char *text;            /* two lines, with no newline at the end */
+    const char *const *warnings; /* each is a topic, a colon and a sentence; NULL ends the list */
+} hotlap_bench_result;
+
+/* These numbers are ABI: add at the end, never renumber. */
+typedef enum hotlap_verdict {
+    HOTLAP_SAME = 0,
+    HOTLAP_FASTER = 1,
+    HOTLAP_SLOWER = 2
+} hotlap_verdict;
+
+/* Only the library makes these, so fields may be added at the end. */
+typedef struct hotlap_comparison {
+    double ratio;                 /* after over before: the median over pairs of rounds */
+    double low, high;             /* its 99% interval; 0 and infinity under eight pairs */
+    double detectable_change_pct; /* a smaller change would be called the same */
+    hotlap_verdict verdict;       /* the same, unless all of the interval is over 0.5% from 1 */
+    const hotlap_bench_result *before, *after; /* their warnings are in the comparison's */
+    const char *text;
+    const char *const *warnings;
+} hotlap_comparison;
+
 #ifndef HOTLAP_DISABLE
 
 /* Opens a span on this thread. `name` is copied; NULL gives a span that is not recorded. */
@@ -168,6 +244,42 @@ HOTLAP_API double hotlap_telemetry_latest(hotlap_telemetry *block, hotlap_figure
 /* Stops sampling if the block has not ended. NULL is accepted. */
 HOTLAP_API void hotlap_telemetry_free(hotlap_telemetry *block);
 
+/* Makes a timer, which starts at its first reset or reading. A device timer keeps a recording
+ * without files open; make it before the first OpenCL call. On failure *out is NULL. */
+HOTLAP_API hotlap_status hotlap_timer_open(hotlap_timer_kind kind, hotlap_timer **out);
+
+/* Names the CUDA stream that later events go to, and that must not be capturing a graph. */
+HOTLAP_API void hotlap_timer_set_stream(hotlap_timer *timer, void *cuda_stream);
+
+/* Starts from 0. Work that was queued before this is left out. */
+HOTLAP_API hotlap_status hotlap_timer_reset(hotlap_timer *timer);
+
+/* The time since the start, which never goes back; NaN on failure. A device timer first waits for
+ * all launched work, and an event timer for its stream. CUDA is never initialised. */
+HOTLAP_API hotlap_status hotlap_timer_read(hotlap_timer *timer, double *ns);
+
+/* NULL is accepted. */
+HOTLAP_API void hotlap_timer_close(hotlap_timer *timer);
+
+/* Warms `function` up, and times it until the median is settled or the time is up. `options` may be
+ * NULL, and is not kept. It fails if the timer sees none of the work. On failure *out is NULL. */
+HOTLAP_API hotlap_status hotlap_bench(hotlap_function *function, void *context,
+                                      const hotlap_bench_options *options,
+                                      hotlap_bench_result **out);
+
+/* The same for two functions, which take turns in random order so that noise falls on both. */
+HOTLAP_API hotlap_status hotlap_compare(hotlap_function *before, void *before_context,
+                                        hotlap_function *after, void *after_context,
+                                        const hotlap_bench_options *options,
+                                        hotlap_comparison **out);
+
+/* NULL is accepted. A comparison's two results are freed with it. */
+HOTLAP_API void hotlap_bench_free(hotlap_bench_result *result);
+HOTLAP_API void hotlap_comparison_free(hotlap_comparison *comparison);
+
+/* What the memory of this thread's CUDA device can move, by its clock and bus; NaN on failure. */
+HOTLAP_API hotlap_status hotlap_peak_bandwidth(double *bytes_per_second);
+
 /* Explains this thread's latest failure. Valid until its next hotlap call. */
 HOTLAP_API const char *hotlap_last_error(void);
 
@@ -208,6 +320,7 @@ static inline void hotlap_end_scope_(const hotlap_span *span)
 #else /* HOTLAP_DISABLE */
 
 #define HOTLAP_NOTHING_ static inline __attribute__((always_inline))
+#define HOTLAP_NAN_ __builtin_nan("")
 
 HOTLAP_NOTHING_ hotlap_span hotlap_begin(const char *name)
 {
@@ -251,9 +364,68 @@ HOTLAP_NOTHING_ double hotlap_telemetry_figure(hotlap_telemetry *block, hotlap_f
     (void)figure;
     if (why)
         *why = hotlap_telemetry_summarize(block)->error;
-    return __builtin_nan("");
+    return HOTLAP_NAN_;
 }
 
+HOTLAP_NOTHING_ hotlap_status hotlap_timer_open(hotlap_timer_kind kind, hotlap_timer **out)
+{
+    (void)kind;
+    *out = NULL;
+    return HOTLAP_OK;
+}
+
+HOTLAP_NOTHING_ hotlap_status hotlap_timer_reset(hotlap_timer *timer)
+{
+    (void)timer;
+    return HOTLAP_OK;
+}
+
+HOTLAP_NOTHING_ hotlap_status hotlap_timer_read(hotlap_timer *timer, double *ns)
+{
+    (void)timer;
+    *ns = HOTLAP_NAN_;
+    return HOTLAP_OK;
+}
+
+/* The functions are not called, and every figure is NaN. */
+HOTLAP_NOTHING_ hotlap_status hotlap_bench(hotlap_function *function, void *context,
+                                           const hotlap_bench_options *options,
+                                           hotlap_bench_result **out)
+{
+    static const char *const no_warnings[] = {NULL};
+    static hotlap_bench_result none = {
+        HOTLAP_NAN_, HOTLAP_NAN_, HOTLAP_NAN_, HOTLAP_NAN_,          NULL,       0,
+        0,           0,           "",          "hotlap is disabled", no_warnings};
+    (void)function;
+    (void)context;
+    (void)options;
+    *out = &none;
+    return HOTLAP_OK;
+}
+
+HOTLAP_NOTHING_ hotlap_status hotlap_compare(hotlap_function *before, void *before_context,
+                                             hotlap_function *after, void *after_context,
+                                             const hotlap_bench_options *options,
+                                             hotlap_comparison **out)
+{
+    static hotlap_comparison none = {
+        HOTLAP_NAN_, HOTLAP_NAN_, HOTLAP_NAN_, HOTLAP_NAN_, HOTLAP_SAME, NULL, NULL, NULL, NULL};
+    hotlap_bench_result *side;
+    (void)after;
+    (void)after_context;
+    (void)hotlap_bench(before, before_context, options, &side);
+    none.before = none.after = side;
+    none.text = side->text;
+    none.warnings = side->warnings;
+    *out = &none;
+    return HOTLAP_OK;
+}
+
+#define hotlap_timer_set_stream(timer, cuda_stream) ((void)(timer), (void)(cuda_stream))
+#define hotlap_timer_close(timer) ((void)(timer))
+#define hotlap_bench_free(result) ((void)(result))
+#define hotlap_comparison_free(comparison) ((void)(comparison))
+#define hotlap_peak_bandwidth(bytes_per_second) hotlap_timer_read(NULL, bytes_per_second)
 #define hotlap_telemetry_latest hotlap_telemetry_figure
 #define hotlap_telemetry_end(block) ((void)(block))
 #define hotlap_telemetry_free(block) ((void)(block))

@@ -1,0 +1,84 @@
+#include "timing/throttle.h"
+
+#include "telemetry/sysfs.h"
+
+#include <sched.h>
+#include <string.h>
+
+/* Seldom, since a question to the driver can hold up a launch. */
+#define SAMPLING_INTERVAL_NS (100 * HL_NS_PER_MS)
+#define THROTTLED_KEY "nr_throttled "
+
+/* Any ancestor's quota binds, and a container has its own group mounted as the root. */
+static uint64_t count_in_groups(const char *mount, char *group)
+{
+    uint64_t count = 0;
+    for (char *end = group + strlen(group); end; end = strrchr(group, '/')) {
+        *end = '\0';
+        hl_buffer figures = hl_sysfs_file("%s%s/cpu.stat", mount, group);
+        const char *line = strstr(hl_buffer_string(&figures), THROTTLED_KEY);
+        count += line ? strtoull(line + strlen(THROTTLED_KEY), NULL, 10) : 0;
+        hl_buffer_free(&figures);
+    }
+    return count;
+}
+
+static uint64_t quota_count(void)
+{
+    hl_buffer groups = hl_sysfs_file("/proc/self/cgroup");
+    uint64_t count = 0;
+    for (char *rest = groups.bytes, *line; (line = strsep(&rest, "\n"));) {
+        strsep(&line, ":");
+        char *controllers = strsep(&line, ":");
+        for (const char *name; line && (name = strsep(&controllers, ","));)
+            if (!name[0] || strcmp(name, "cpu") == 0)
+                count += count_in_groups(name[0] ? "/sys/fs/cgroup/cpu" : "/sys/fs/cgroup", line);
+    }
+    hl_buffer_free(&groups);
+    return count;
+}
+
+/* Only Intel's CPUs have these. */
+static uint64_t thermal_count(int cpu)
+{
+    static const char *const parts[] = {"core", "package"};
+    uint64_t total = 0, count;
+    for (size_t at = 0; at < HL_COUNT(parts); at++)
+        if (hl_sysfs_number(&count,
+                            "/sys/devices/system/cpu/cpu%d/thermal_throttle/%s_throttle_count", cpu,
+                            parts[at]))
+            total += count;
+    return total;
+}
+
+void hl_throttle_watch_begin(hl_throttle_watch *watch, bool watches_gpu)
+{
+    hotlap_telemetry_options options = {sizeof options, SAMPLING_INTERVAL_NS,
+                                        HOTLAP_TELEMETRY_NO_SYNC, NULL};
+    *watch = (hl_throttle_watch){.cpu = sched_getcpu()};
+    if (watches_gpu)
+        hotlap_telemetry_begin(HOTLAP_CURRENT_DEVICE, &options, &watch->gpu);
+    watch->quota_count = quota_count();
+    watch->thermal_count = thermal_count(watch->cpu);
+}
+
+void hl_throttle_watch_end(hl_throttle_watch *watch, hl_warnings *warnings)
+{
+    if (quota_count() > watch->quota_count)
+        hl_warn(warnings, "throttling: the cgroup's CPU quota paused this process. Raise the "
+                          "limit, or use fewer threads");
+    if (thermal_count(watch->cpu) > watch->thermal_count)
+        hl_warn(warnings, "throttling: the CPU slowed down because it was too hot");
+    if (!watch->gpu)
+        return;
+
+    hotlap_telemetry_end(watch->gpu);
+    const char *reasons = hotlap_telemetry_summarize(watch->gpu)->throttle_reasons;
+    if (reasons[0])
+        hl_warn(warnings,
+                "throttling: the GPU's clocks were held down (%s). For steady results, lock them "
+                "lower with nvidia-smi --lock-gpu-clocks",
+                reasons);
+    hotlap_telemetry_free(watch->gpu);
+    watch->gpu = NULL;
+}

@@ -1,0 +1,89 @@
+/* One benchmark of one function or two: rig.c times a round, trial.c decides which rounds to run,
+ * and bench.c makes the results. */
+#ifndef HL_TIMING_TRIAL_H
+#define HL_TIMING_TRIAL_H
+
+#include "base/vector.h"
+#include "timing/cpu_cache.h"
+#include "timing/cuda.h"
+#include "timing/stats.h"
+#include "timing/warnings.h"
+
+typedef HL_VECTOR(double) hl_samples;
+
+typedef struct hl_subject {
+    hotlap_function *function;
+    void *context;
+    const char *role; /* how a message names it */
+
+    bool uses_device, leaves_work_queued; /* as far as the probe saw */
+    uint64_t first_call_ns;
+    double least_wall_ns; /* of any later call, with its share of the wait for the device */
+    uint64_t calls_per_round;
+    hl_samples samples;
+} hl_subject;
+
+typedef struct hl_trial {
+    hotlap_bench_options options;
+    size_t subject_count;
+    hl_subject subjects[2];
+    hl_samples ratios; /* of a comparison's pairs of rounds */
+    hl_warnings warnings;
+
+    /* The rig. */
+    hotlap_timer_kind kind; /* stays HOTLAP_TIMER_AUTO under the caller's clock */
+    hotlap_timer *timer;
+    hotlap_timer *probe; /* a device timer, while it finds device work or waits for it */
+    bool waits_within_round;
+    bool flushes_l2, flushes_cpu;
+    hl_l2_filler l2_filler;
+    hl_cache_filler cache_filler;
+} hl_trial;
+
+#define EACH_SUBJECT(subject, trial)                                                               \
+    for (hl_subject *subject = (trial)->subjects;                                                  \
+         (subject) < (trial)->subjects + (trial)->subject_count; (subject)++)
+
+/* Both are for the whole round, and leave out the setup and the flush. */
+typedef struct hl_round {
+    double timer_ns, wall_ns;
+} hl_round;
+
+/* ---- rig.c ---- */
+
+/* Attaches what must be there before any device work, and makes each subject's first call. */
+hotlap_status hl_rig_open(hl_trial *trial);
+
+/* Finds out who uses a device, in a few calls that end near `deadline_ns`, and sets up the timer.
+ */
+hotlap_status hl_rig_choose_timer(hl_trial *trial, uint64_t deadline_ns);
+
+hotlap_status hl_rig_time_round(hl_trial *trial, hl_subject *subject, hl_round *out);
+const char *hl_rig_timer_name(const hl_trial *trial);
+
+/* Whether a CUDA device may take part. Before the timer is chosen, it only says that there is one.
+ */
+bool hl_rig_involves_cuda(const hl_trial *trial);
+
+/* The failure for a subject that did not advance the timer. */
+hotlap_status hl_rig_saw_nothing(const hl_trial *trial, const hl_subject *subject);
+
+void hl_rig_close(hl_trial *trial);
+
+/* ---- trial.c ---- */
+
+/* Fills the samples. Afterwards the rig is closed, whatever the result. */
+hotlap_status hl_trial_run(hl_trial *trial);
+
+static inline double hl_trial_confidence(const hl_trial *trial)
+{
+    return trial->subject_count == 1 ? HL_MEDIAN_CONFIDENCE : HL_RATIO_CONFIDENCE;
+}
+
+/* The values whose median is the answer. */
+static inline const hl_samples *hl_trial_values(const hl_trial *trial)
+{
+    return trial->subject_count == 1 ? &trial->subjects[0].samples : &trial->ratios;
+}
+
+#endif
