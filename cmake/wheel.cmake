@@ -18,6 +18,11 @@ add_extension(_telemetry telemetry.c ../../src/telemetry/cuda.c)
 target_link_libraries(_telemetry PRIVATE hotlap hotlap_core)
 set_target_properties(_telemetry PROPERTIES INSTALL_RPATH $ORIGIN)
 
+add_extension(_timing timing.c measured.c bench.c ../../src/telemetry/cuda.c)
+target_link_libraries(_timing PRIVATE hotlap hotlap_core)
+target_compile_options(_timing PRIVATE -fno-plt)
+set_target_properties(_timing PROPERTIES INSTALL_RPATH $ORIGIN)
+
 add_extension(_report report.c)
 target_link_libraries(_report PRIVATE hotlap_report)
 
@@ -27,3 +32,4 @@ install(FILES ${boot_files} DESTINATION hotlap/_boot)
 install(FILES python/hotlap.pth DESTINATION .)
 # One module for the package, the .pth file and sitecustomize, so a process has one copy of it.
 install(FILES python/boot/_hotlap_hooks.py DESTINATION .)
+install(FILES python/plugin/_hotlap_pytest.py DESTINATION .)

@@ -2,6 +2,8 @@
 
 with hotlap.profile():
     train()
+
+PYTEST_DONT_REWRITE, or pytest warns when the package was imported before it.
 """
 
 import importlib
@@ -14,12 +16,44 @@ from hotlap._record import __version__, counter, step, zone
 from hotlap._results import KeyAverage, KeyAverages, Report, load
 
 if TYPE_CHECKING:
+    from hotlap._benchmark import Benchmark
+    from hotlap._bench import BenchResult
+    from hotlap._bench import BenchWarning
+    from hotlap._bench import Comparison
+    from hotlap._bench import bench
+    from hotlap._bench import compare
+    from hotlap._timers_torch import TorchProfileTimer
+    from hotlap._timers import Timer
+    from hotlap._timers import WallTimer
+    from hotlap._timers import OperatorTimer
+    from hotlap._timers import DeviceTimer
+    from hotlap._timers import CudaEventTimer
+    from hotlap._timers import FusionProfileTimer
+    from hotlap._timing import measured_iter
+    from hotlap._timing import measured_next
+    from hotlap._timing import measured_lambda
     from hotlap._telemetry_activity import get_sm_metrics, setup_dcgm, teardown_dcgm
     from hotlap._telemetry_block import GPUProfiler
     from hotlap._telemetry_calls import profile_call, profile_vram
     from hotlap._telemetry_result import TelemetryResult
 
 __all__ = [
+    "Benchmark",
+    "BenchResult",
+    "BenchWarning",
+    "Comparison",
+    "bench",
+    "compare",
+    "TorchProfileTimer",
+    "Timer",
+    "WallTimer",
+    "OperatorTimer",
+    "DeviceTimer",
+    "CudaEventTimer",
+    "FusionProfileTimer",
+    "measured_iter",
+    "measured_next",
+    "measured_lambda",
     "GPUProfiler",
     "KeyAverage",
     "KeyAverages",
@@ -40,9 +74,25 @@ __all__ = [
 
 # Imported on first use, which keeps pydantic and logging out of `import hotlap`.
 _LAZY_NAMES = {
+    "BenchResult": "_bench",
+    "BenchWarning": "_bench",
+    "Benchmark": "_benchmark",
+    "Comparison": "_bench",
+    "CudaEventTimer": "_timers",
+    "DeviceTimer": "_timers",
+    "FusionProfileTimer": "_timers",
     "GPUProfiler": "_telemetry_block",
+    "OperatorTimer": "_timers",
     "TelemetryResult": "_telemetry_result",
+    "Timer": "_timers",
+    "TorchProfileTimer": "_timers_torch",
+    "WallTimer": "_timers",
+    "bench": "_bench",
+    "compare": "_bench",
     "get_sm_metrics": "_telemetry_activity",
+    "measured_iter": "_timing",
+    "measured_lambda": "_timing",
+    "measured_next": "_timing",
     "profile_call": "_telemetry_calls",
     "profile_vram": "_telemetry_calls",
     "setup_dcgm": "_telemetry_activity",

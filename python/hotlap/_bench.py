@@ -1,0 +1,161 @@
+"""hotlap.bench and hotlap.compare. The loop and the statistics are the library's."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from hotlap import _timers, _timers_named, _timing, _timing_cuda
+
+_LONGEST_SEC = 1e9
+
+
+class BenchWarning(UserWarning):
+    """A reason to doubt a result, which is also in its `warnings`."""
+
+
+class _Printed:
+    _text: str
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+@dataclass(frozen=True, repr=False)
+class BenchResult(_Printed):
+    """Times are for one call. `interval_ns` is the median's 95% confidence interval."""
+
+    median_ns: float
+    interval_ns: tuple[float, float]
+    min_ns: float
+    samples_ns: list[float]
+    calls_per_round: int
+    first_call_ns: int
+    timer: str
+    warnings: list[str]
+    _text: str = field(compare=False)
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(_Printed):
+    """`ratio` is after over before, and `interval` its 99% confidence interval."""
+
+    ratio: float
+    interval: tuple[float, float]
+    verdict: Literal["faster", "slower", "same"]
+    detectable_change_pct: float
+    before: BenchResult
+    after: BenchResult
+    warnings: list[str]
+    _text: str = field(compare=False)
+
+    @property
+    def timer(self) -> str:
+        return self.before.timer
+
+
+def _positive(name: str, value: float | None) -> float:
+    """0 is the library's word for the default."""
+    if value is not None and not value > 0:
+        raise ValueError(f"{name} must be above 0, not {value!r}")
+    return value or 0
+
+
+def _timer_options(timer: str | Callable[[], float]) -> dict[str, Any]:
+    """The library's own timers are read without going through Python."""
+    options = {"kind": _timing.AUTO, "clock": None, "clock_name": ""}
+    native = _timers_named.NATIVE.get(timer) if isinstance(timer, str) else type(timer)
+    if native is _timers.CudaEventTimer:
+        events = timer if isinstance(timer, _timers.CudaEventTimer) else _timers.CudaEventTimer()
+        return {**options, "kind": _timing.CUDA_EVENTS, "stream": events._choose_stream()}
+
+    if native is _timers.OperatorTimer:
+        _timers.check_pytorch()
+    if native in _timers_named.NATIVE.values():
+        options["kind"] = native._kind
+    elif timer != "auto":
+        clock = options["clock"] = _timers_named.resolve(timer, "auto")
+        name = getattr(clock, "__name__", type(clock).__name__)
+        options["clock_name"] = timer if isinstance(timer, str) else name
+    return {**options, "stream": _timing_cuda.current_stream()}
+
+
+def _run(
+    functions: dict[str, Callable[[], object]],
+    timer: str | Callable[[], float],
+    cache: str,
+    setup: Callable[[], object] | None,
+    max_time: float | None,
+    precision_pct: float | None,
+) -> dict[str, Any]:
+    for name, function in {**functions, **({} if setup is None else {"setup": setup})}.items():
+        if not callable(function):
+            raise TypeError(
+                f"{name} must be a function, such as `lambda: model(x)`, not a "
+                f"{type(function).__name__}"
+            )
+    if cache not in ("warm", "cold"):
+        raise ValueError(f'cache must be "warm" or "cold", not {cache!r}')
+    max_ns = math.ceil(1e9 * min(_positive("max_time", max_time), _LONGEST_SEC))
+    precision_pct = _positive("precision_pct", precision_pct)
+
+    first, *others = functions.values()
+    options = _timer_options(timer)
+    if setup is None and _timers.sees_one_call(timer):
+        setup = tuple  # any setup makes a round one call
+    try:
+        fields = _timing.run(
+            first,
+            others[0] if others else None,
+            setup=setup,
+            is_cold=cache == "cold",
+            max_ns=max_ns,
+            precision_pct=precision_pct,
+            **options,
+        )
+    finally:
+        _timers_named.clean_up(options["clock"])
+    for message in fields["warnings"]:
+        warnings.warn(message, BenchWarning, stacklevel=3)
+    return fields
+
+
+def bench(
+    fn: Callable[[], object],
+    timer: str | Callable[[], float] = "auto",
+    cache: Literal["warm", "cold"] = "warm",
+    setup: Callable[[], object] | None = None,
+    *,
+    max_time: float | None = None,
+    precision_pct: float | None = None,
+) -> BenchResult:
+    """Warms `fn` up, and times it until the median is settled or `max_time` seconds are up.
+
+    `timer` is "auto", "wall", "ops", "device", "cuda-events", "torch", or any clock in seconds.
+    `setup`, and the flush of a cold cache, come before each call and are not timed.
+    """
+    return BenchResult(**_run({"fn": fn}, timer, cache, setup, max_time, precision_pct))
+
+
+def compare(
+    before_fn: Callable[[], object],
+    after_fn: Callable[[], object],
+    timer: str | Callable[[], float] = "auto",
+    cache: Literal["warm", "cold"] = "warm",
+    setup: Callable[[], object] | None = None,
+    *,
+    max_time: float | None = None,
+    precision_pct: float | None = None,
+) -> Comparison:
+    """Times two functions by turns, in random order, and says whether they differ.
+
+    The other arguments are those of `bench`.
+    """
+    functions = {"before_fn": before_fn, "after_fn": after_fn}
+    fields = _run(functions, timer, cache, setup, max_time, precision_pct)
+    for side in ("before", "after"):
+        fields[side] = BenchResult(**fields[side])
+    return Comparison(**fields)

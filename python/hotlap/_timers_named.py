@@ -1,0 +1,38 @@
+"""The timers that have a name, for `timer=` and for pytest's command line."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from hotlap import _timers, _timers_torch
+
+NATIVE: dict[str, type[_timers.NativeTimer]] = {
+    "wall": _timers.WallTimer,
+    "ops": _timers.OperatorTimer,
+    "device": _timers.DeviceTimer,
+    "cuda-events": _timers.CudaEventTimer,
+}
+_MAKERS: dict[str, Callable[[], _timers.Timer]] = {
+    **NATIVE,
+    "torch": _timers_torch.for_this_machine,
+}
+
+
+def resolve(timer: str | Callable[[], float], *more_names: str) -> Callable[[], float]:
+    """A clock as it is, or a new one by its name. `more_names` are the caller's, for the error."""
+    if isinstance(timer, str):
+        if timer not in _MAKERS:
+            names = ", ".join([*more_names, *_MAKERS])
+            raise ValueError(f"there is no timer named {timer!r}; the names are {names}")
+        return _MAKERS[timer]()
+    if isinstance(timer, type):
+        raise TypeError(f"timer must be an instance, such as {timer.__name__}(), not the class")
+    if not callable(timer):
+        raise TypeError(f"timer must be a name or a clock to call, not {timer!r}")
+    return timer
+
+
+def clean_up(clock: object) -> None:
+    """A clock may be a plain function."""
+    if (cleanup := getattr(clock, "cleanup", None)) is not None:
+        cleanup()

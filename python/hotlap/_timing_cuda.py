@@ -1,0 +1,37 @@
+"""Which CUDA stream a timer should use. PyTorch is asked only if the program has imported it."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from hotlap import _telemetry_torch, _timing
+
+DEFAULT_STREAM = 0
+
+
+def handle_of(stream: Any) -> int:
+    """`stream` is a CUstream as a number, or PyTorch's or CuPy's object for one."""
+    handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+    if not isinstance(handle, int):
+        raise TypeError(f"stream must be a CUDA stream or its handle, not {stream!r}")
+    return handle
+
+
+def current_stream() -> int:
+    if not _telemetry_torch.is_using_cuda():
+        return DEFAULT_STREAM
+    torch: Any = sys.modules["torch"]
+    # The public way builds an object, which costs more than the rest of a reading.
+    raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+    if raw_stream is None:
+        return handle_of(torch.cuda.current_stream())
+    return int(raw_stream(torch.cuda.current_device()))
+
+
+def stream_for_events() -> int:
+    """The current stream. PyTorch gives a thread its context only on first use, so this uses it."""
+    torch: Any = sys.modules.get("torch")
+    if torch is not None and not _timing.has_cuda_context() and torch.cuda.is_available():
+        torch.cuda.current_stream().query()
+    return current_stream()
