@@ -10,6 +10,7 @@
 
 #define SM_COUNT 132
 #define THREADS_PER_SM 2048
+#define L2_BYTES (50 << 20)
 
 #define ENTER()                                                                                    \
     do {                                                                                           \
@@ -64,10 +65,21 @@ CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device)
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
 {
-    *value = attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT             ? SM_COUNT
-             : attribute == CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR ? THREADS_PER_SM
-                                                                               : 0;
+    const int values[CU_DEVICE_ATTRIBUTE_MAX] = {
+        [CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = SM_COUNT,
+        [CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR] = THREADS_PER_SM,
+        [CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE] = L2_BYTES,
+        [CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE] = (int)knob("memory_khz", device, 2619000),
+        [CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH] = (int)knob("bus_bits", device, 5120),
+    };
+    *value = values[attribute];
     return *value ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuGetErrorName(CUresult code, const char **name)
+{
+    *name = code == CUDA_ERROR_ILLEGAL_ADDRESS ? "CUDA_ERROR_ILLEGAL_ADDRESS" : NULL;
+    return *name ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 /* ---- Contexts ---- */
@@ -153,16 +165,33 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
     return *function ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
 }
 
+/* All streams share one queue. With "is_saturated" the device's clock moves only by its work, as if
+ * the host always kept ahead, which makes the times of events exact. */
+static void enqueue(double seconds)
+{
+    int gpu = gpu_of(current->device);
+    double start = knob("busy_until", gpu, 0), now = seconds_now();
+    knob_set("busy_until", gpu, (start > now ? start : now) + seconds);
+    knob_add("worked_sec", gpu, seconds);
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, size_t size, CUstream stream)
+{
+    ENTER();
+    knob_set("filled_bytes", ALL_GPUS, (double)size);
+    knob_set("filled_stream", ALL_GPUS, (double)(uintptr_t)stream);
+    enqueue(knob("fill_sec", ALL_GPUS, 0));
+    return cuMemsetD8_v2(address, value, size);
+}
+
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         CUstream stream, void **arguments, void **extra)
 {
     ENTER();
     int gpu = gpu_of(current->device);
-    double start = knob("busy_until", gpu, 0), now = seconds_now();
     knob_set("kernel_occupancy", gpu, 100.0 * grid_x * block_x / (SM_COUNT * THREADS_PER_SM));
-    knob_set("busy_until", gpu,
-             (start > now ? start : now) + (double)*(uint64_t *)arguments[0] / 1e9);
+    enqueue((double)*(uint64_t *)arguments[0] / 1e9);
     return CUDA_SUCCESS;
 }
 
@@ -210,3 +239,78 @@ CUresult cuStreamSynchronize(CUstream stream)
         cuStreamIsCapturing(stream, &status) || status ||
         (knob("capturing", ALL_GPUS, 0) != 0 && capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED));
 }
+
+CUresult cuStreamQuery(CUstream stream)
+{
+    ENTER();
+    return seconds_now() < knob("busy_until", gpu_of(current->device), 0) ? CUDA_ERROR_NOT_READY
+                                                                          : CUDA_SUCCESS;
+}
+
+/* ---- Events. "live_events" counts them. ---- */
+
+struct CUevent_st {
+    CUcontext context;
+    double done_at, stamp; /* by the host's clock, and by the device's */
+};
+
+CUresult cuEventCreate(CUevent *event, unsigned flags)
+{
+    ENTER();
+    if (flags & CU_EVENT_DISABLE_TIMING || !(*event = calloc(1, sizeof **event)))
+        return CUDA_ERROR_INVALID_VALUE;
+    (*event)->context = current;
+    knob_add("live_events", ALL_GPUS, 1);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy_v2(CUevent event)
+{
+    knob_add("live_events", ALL_GPUS, -1);
+    free(event);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream)
+{
+    ENTER();
+    if (event->context != current)
+        return CUDA_ERROR_INVALID_HANDLE;
+    if (stream && knob("capturing", ALL_GPUS, 0) == (double)(uintptr_t)stream)
+        return wait_for_work(1);
+    int gpu = gpu_of(current->device);
+    double busy_until = knob("busy_until", gpu, 0), now = seconds_now();
+    event->done_at = busy_until > now ? busy_until : now;
+    event->stamp = knob("is_saturated", gpu, 0) != 0 ? knob("worked_sec", gpu, 0) : event->done_at;
+    knob_set("event_stream", ALL_GPUS, (double)(uintptr_t)stream);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventSynchronize(CUevent event)
+{
+    ENTER();
+    while (seconds_now() < event->done_at)
+        sleep_for(event->done_at - seconds_now());
+    return CUDA_SUCCESS;
+}
+
+/* Drivers before CUDA 12.8 have only this name. */
+#undef cuEventElapsedTime
+CUresult cuEventElapsedTime(float *ms, CUevent start, CUevent end)
+{
+    ENTER();
+    if (start->done_at == 0 || end->done_at == 0)
+        return CUDA_ERROR_INVALID_HANDLE;
+    if (seconds_now() < start->done_at || seconds_now() < end->done_at)
+        return CUDA_ERROR_NOT_READY;
+    *ms = (float)((end->stamp - start->stamp) * 1e3);
+    return CUDA_SUCCESS;
+}
+
+#ifndef OLD_DRIVER
+CUresult cuEventElapsedTime_v2(float *ms, CUevent start, CUevent end)
+{
+    ENTER();
+    return cuEventElapsedTime(ms, start, end);
+}
+#endif

@@ -1,0 +1,2 @@
+# The timers are tested, and measured, under the real pytest-benchmark.
+test-python test-slow bench: $(VENV)/has-timers
