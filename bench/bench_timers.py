@@ -20,6 +20,8 @@ from harness import Figure, interleave, median_ratio
 
 TRIALS = int(os.environ.get("HOTLAP_TRIALS", 100))
 THRESHOLD = 1.03
+# What the other tools get for each side: PyTorch's default, and more than compare() usually takes.
+SIDE_SEC = 0.2
 
 # The slower function does the same work 103 times where the other does it 100 times.
 WORK = """
@@ -36,7 +38,7 @@ while True:
     sum(range(100_000))
 """
 
-# Every side of every trial is a benchmark of its own. Both get half a second, as with the others.
+# Every side of every trial is a benchmark of its own.
 SUITE = f"""
 import pytest
 {WORK}
@@ -80,10 +82,9 @@ def our_verdicts(name: str, count: int) -> Iterator[Figure]:
         start = time.perf_counter()
         results.append(hotlap.compare(before, after))
         seconds.append(time.perf_counter() - start)
-    detail = (
-        f"a call takes {statistics.median(each.before.median_ns for each in results) / 1e3:.0f} us; "
-        f"the median ratio is {statistics.median(each.ratio for each in results):.4f}"
-    )
+    call_us = statistics.median(each.before.median_ns for each in results) / 1e3
+    ratio = statistics.median(each.ratio for each in results)
+    detail = f"a call takes {call_us:.0f} us; the median ratio is {ratio:.4f}"
     verdicts = [each.verdict for each in results]
     if count == 100:
         alarms = in_hundred(TRIALS - verdicts.count("same"))
@@ -117,7 +118,7 @@ def torch_ratios(count: int) -> list[float]:
 
     def median(function: Callable[[], object]) -> float:
         timer = Timer("function()", globals={"function": function})
-        return float(timer.blocked_autorange(min_run_time=0.5).median)
+        return float(timer.blocked_autorange(min_run_time=SIDE_SEC).median)
 
     medians = [[median(side) for side in sides(count)] for _ in range(TRIALS)]
     return [after / before for before, after in medians]
@@ -126,7 +127,7 @@ def torch_ratios(count: int) -> list[float]:
 def pytest_benchmark_ratios() -> dict[int, list[float]]:
     """Of medians, which --benchmark-compare-fail=median:3% holds against its threshold."""
     Path("test_work.py").write_text(SUITE)
-    flags = ["-q", "--benchmark-max-time=0.5", "--benchmark-json=results.json"]
+    flags = ["-q", f"--benchmark-max-time={SIDE_SEC}", "--benchmark-json=results.json"]
     subprocess.run([sys.executable, "-m", "pytest", *flags], check=True, capture_output=True)
     medians = {
         tuple(entry["params"][key] for key in ("count", "trial", "side")): entry["stats"]["median"]

@@ -6,9 +6,8 @@ pytest examples/bench_softmax.py --hotlap-timer=ops    # or device, on a GPU
 
 from typing import Any
 
-import torch
-
 import hotlap
+import torch
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 scores = torch.randn(64, 512, device=DEVICE)

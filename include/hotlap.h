@@ -245,7 +245,7 @@ HOTLAP_API double hotlap_telemetry_latest(hotlap_telemetry *block, hotlap_figure
 HOTLAP_API void hotlap_telemetry_free(hotlap_telemetry *block);
 
 /* Makes a timer, which starts at its first reset or reading. A device timer keeps a recording
- * without files open; make it before the first OpenCL call. On failure *out is NULL. */
+ * without files open. On failure *out is NULL. */
 HOTLAP_API hotlap_status hotlap_timer_open(hotlap_timer_kind kind, hotlap_timer **out);
 
 /* Names the CUDA stream that later events go to, and that must not be capturing a graph. */

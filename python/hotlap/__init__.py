@@ -16,53 +16,49 @@ from hotlap._record import __version__, counter, step, zone
 from hotlap._results import KeyAverage, KeyAverages, Report, load
 
 if TYPE_CHECKING:
+    from hotlap._bench import BenchResult, BenchWarning, Comparison, bench, compare
     from hotlap._benchmark import Benchmark
-    from hotlap._bench import BenchResult
-    from hotlap._bench import BenchWarning
-    from hotlap._bench import Comparison
-    from hotlap._bench import bench
-    from hotlap._bench import compare
-    from hotlap._timers_torch import TorchProfileTimer
-    from hotlap._timers import Timer
-    from hotlap._timers import WallTimer
-    from hotlap._timers import OperatorTimer
-    from hotlap._timers import DeviceTimer
-    from hotlap._timers import CudaEventTimer
-    from hotlap._timers import FusionProfileTimer
-    from hotlap._timing import measured_iter
-    from hotlap._timing import measured_next
-    from hotlap._timing import measured_lambda
     from hotlap._telemetry_activity import get_sm_metrics, setup_dcgm, teardown_dcgm
     from hotlap._telemetry_block import GPUProfiler
     from hotlap._telemetry_calls import profile_call, profile_vram
     from hotlap._telemetry_result import TelemetryResult
+    from hotlap._timers import (
+        CudaEventTimer,
+        DeviceTimer,
+        FusionProfileTimer,
+        OperatorTimer,
+        Timer,
+        WallTimer,
+    )
+    from hotlap._timers_torch import TorchProfileTimer
+    from hotlap._timing import measured_iter, measured_lambda, measured_next
 
 __all__ = [
-    "Benchmark",
     "BenchResult",
     "BenchWarning",
+    "Benchmark",
     "Comparison",
-    "bench",
-    "compare",
-    "TorchProfileTimer",
-    "Timer",
-    "WallTimer",
-    "OperatorTimer",
-    "DeviceTimer",
     "CudaEventTimer",
+    "DeviceTimer",
     "FusionProfileTimer",
-    "measured_iter",
-    "measured_next",
-    "measured_lambda",
     "GPUProfiler",
     "KeyAverage",
     "KeyAverages",
+    "OperatorTimer",
     "Report",
     "TelemetryResult",
+    "Timer",
+    "TorchProfileTimer",
+    "WallTimer",
     "__version__",
+    "bench",
+    "compare",
     "counter",
     "get_sm_metrics",
     "load",
+    "measured_iter",
+    "measured_lambda",
+    "measured_next",
     "profile",
     "profile_call",
     "profile_vram",

@@ -66,20 +66,20 @@ def _positive(name: str, value: float | None) -> float:
 
 def _timer_options(timer: str | Callable[[], float]) -> dict[str, Any]:
     """The library's own timers are read without going through Python."""
-    options = {"kind": _timing.AUTO, "clock": None, "clock_name": ""}
-    native = _timers_named.NATIVE.get(timer) if isinstance(timer, str) else type(timer)
-    if native is _timers.CudaEventTimer:
-        events = timer if isinstance(timer, _timers.CudaEventTimer) else _timers.CudaEventTimer()
-        return {**options, "kind": _timing.CUDA_EVENTS, "stream": events._choose_stream()}
+    options: dict[str, Any] = {"kind": _timing.AUTO, "clock": None, "clock_name": ""}
+    for name, native in _timers_named.NATIVE.items():
+        if timer == name or type(timer) is native:
+            options["kind"] = native._kind
 
-    if native is _timers.OperatorTimer:
+    if options["kind"] == _timing.CUDA_EVENTS:
+        events = timer if isinstance(timer, _timers.CudaEventTimer) else _timers.CudaEventTimer()
+        return {**options, "stream": events._choose_stream()}
+    if options["kind"] == _timing.OPS:
         _timers.check_pytorch()
-    if native in _timers_named.NATIVE.values():
-        options["kind"] = native._kind
-    elif timer != "auto":
+    elif options["kind"] == _timing.AUTO and timer != "auto":
         clock = options["clock"] = _timers_named.resolve(timer, "auto")
-        name = getattr(clock, "__name__", type(clock).__name__)
-        options["clock_name"] = timer if isinstance(timer, str) else name
+        own_name = getattr(clock, "__name__", type(clock).__name__)
+        options["clock_name"] = timer if isinstance(timer, str) else own_name
     return {**options, "stream": _timing_cuda.current_stream()}
 
 
@@ -117,7 +117,7 @@ def _run(
             **options,
         )
     finally:
-        _timers_named.clean_up(options["clock"])
+        _timers_named.clean_up(timer if options["clock"] is None else options["clock"])
     for message in fields["warnings"]:
         warnings.warn(message, BenchWarning, stacklevel=3)
     return fields

@@ -38,7 +38,7 @@ class Benchmark:
             raise ValueError(f'with no timer, device must be "cuda" or "host", not {device!r}')
         if not 0 < precision < math.inf:
             raise ValueError(f"precision must be above 0 seconds, not {precision!r}")
-        self.benchmark = fixture.benchmark if isinstance(fixture, Benchmark) else fixture
+        self.benchmark: Any = fixture.benchmark if isinstance(fixture, Benchmark) else fixture
         self.device = device
         self._clock = FixtureClock.of(self.benchmark)
         if timer is None and device == "host":

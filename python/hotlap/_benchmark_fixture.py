@@ -49,8 +49,9 @@ class FixtureClock:
         return getattr(fixture, "_hotlap_clock", None) or cls(fixture)
 
     @property
-    def timer(self) -> Any:
-        return self._fixture._timer
+    def timer(self) -> Callable[[], float]:
+        timer: Callable[[], float] = self._fixture._timer
+        return timer
 
     def use(self, timer: Callable[[], float], precision: float) -> None:
         if timer is not self.timer:

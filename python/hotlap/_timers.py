@@ -65,7 +65,7 @@ class StallGuard:
         self._has_advanced = False
         self._readings = 0
         self._read_at = time.perf_counter()
-        # For odd and even intervals: the last one's length if it was empty, and its steps of growth.
+        # For odd and even intervals: the last one's length if it was empty, and how often it grew.
         self._streaks = [(0.0, 0), (0.0, 0)]
 
     def note(self, timer: Timer, advance: float) -> None:
@@ -150,8 +150,8 @@ class OperatorTimer(NativeTimer):
 class DeviceTimer(NativeTimer):
     """Advances while a CUDA or OpenCL device is busy with this process's work.
 
-    The gaps between launches are left out. A reading first waits for all that was launched. Make
-    the timer before the first OpenCL call.
+    The gaps between launches are left out. A reading first waits for all that was launched. Import
+    hotlap before the first OpenCL call.
     """
 
     _kind = _timing.DEVICE

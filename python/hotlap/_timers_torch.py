@@ -95,8 +95,9 @@ class TorchProfileTimer(Timer):
     The profiler runs from the first reading until `cleanup()`, and each reading restarts it.
     """
 
+    _has_run = False
+
     def __init__(self, device: str = "cuda") -> None:
-        self._has_run = False
         self.device = str(device).partition(":")[0].lower()
         known = [name.lower() for name in _torch().profiler.ProfilerActivity.__members__]
         if self.device not in known or not hasattr(

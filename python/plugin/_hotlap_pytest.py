@@ -26,7 +26,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    # OpenCL can be seen only if hotlap comes first, and a conftest.py may already use it.
+    # OpenCL can be seen only if hotlap is imported first, and a conftest.py may already use it.
     if getattr(early_config.known_args_namespace, "hotlap_timer", None) == "device":
         _watch_devices(early_config)
 

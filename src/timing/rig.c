@@ -163,6 +163,18 @@ static void choose_kind(hl_trial *trial, bool sees_devices)
     trial->waits_within_round = users && trial->kind == HOTLAP_TIMER_WALL;
 }
 
+/* There is no telling then whether the function uses OpenCL. */
+static void warn_of_missed_opencl(hl_trial *trial)
+{
+    hl_pipeline_flush(false); /* which is when a source notices */
+    hl_source_block note = hl_source_note(HL_SOURCE_OPENCL);
+    if (note.state == HL_SOURCE_FAILED)
+        hl_warn(&trial->warnings,
+                "unseen device: the wall timer may have measured only the launch of OpenCL work, "
+                "because %.300s",
+                note.reason);
+}
+
 static void choose_flushes(hl_trial *trial)
 {
     if (!(trial->options.flags & HOTLAP_BENCH_COLD_CACHE))
@@ -188,6 +200,8 @@ hotlap_status hl_rig_choose_timer(hl_trial *trial, uint64_t deadline_ns)
         choose_kind(trial, sees_devices);
         HL_TRY(open_timer(trial, trial->kind, &trial->timer));
     }
+    if (trial->kind == HOTLAP_TIMER_WALL && !sees_devices)
+        warn_of_missed_opencl(trial);
     /* It has a recording open, which would add to the time of zones and launches. */
     bool is_queued = trial->subjects[0].leaves_work_queued || trial->subjects[1].leaves_work_queued;
     if (trial->kind != HOTLAP_TIMER_WALL || !is_queued || hl_has_cuda_context())

@@ -40,9 +40,11 @@ typedef struct hl_trial {
     hl_cache_filler cache_filler;
 } hl_trial;
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): `subject` is declared here */
 #define EACH_SUBJECT(subject, trial)                                                               \
     for (hl_subject *subject = (trial)->subjects;                                                  \
          (subject) < (trial)->subjects + (trial)->subject_count; (subject)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Both are for the whole round, and leave out the setup and the flush. */
 typedef struct hl_round {

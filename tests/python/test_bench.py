@@ -4,16 +4,16 @@ import itertools
 import math
 import os
 import pickle
+import random
 import signal
 import sys
 import time
 
+import hotlap
 import pytest
 from gpu_doubles import Machine, put
-from support import BUILD, execute
+from support import BUILD, ROOT, execute, script
 from timer_support import Fusion, Imaginary, quietly, topics
-
-import hotlap
 
 
 def test_a_result_has_its_figures_and_two_lines():
@@ -101,8 +101,6 @@ def test_a_fusion_timer_gets_one_call_a_round():
 
 
 def test_cold_caches_slow_a_function_that_reads_memory():
-    import random
-
     # A walk that no prefetcher can follow, through less than the caches hold.
     order = random.Random(0).sample(range(1000, 1300), 300)
     cells = {place: bytearray(1024) for place in sorted(order)}
@@ -189,3 +187,34 @@ def test_ctrl_c_stops_a_function_that_runs_no_python(launch):
 
 def test_the_c_example_runs():
     assert "times the time" in execute(BUILD / "examples/bench_transpose").stdout
+
+
+@pytest.mark.parametrize("compiler", [["cc", "-std=c99"], ["c++", "-std=c++11", "-x", "c++"]])
+def test_with_hotlap_disabled_timing_needs_no_library_and_gives_no_number(compiler):
+    source = """
+        #include <hotlap.h>
+        #include <stdio.h>
+        static int work(void *context) { return puts((const char *)context); }
+        int main(void) {
+            hotlap_timer *timer;
+            hotlap_bench_result *result;
+            hotlap_comparison *comparison;
+            double ns, peak;
+            if (hotlap_timer_open(HOTLAP_TIMER_WALL, &timer) || hotlap_timer_reset(timer) ||
+                hotlap_timer_read(timer, &ns) || hotlap_peak_bandwidth(&peak) ||
+                hotlap_bench(work, NULL, NULL, &result) ||
+                hotlap_compare(work, NULL, work, NULL, NULL, &comparison))
+                return 1;
+            printf("%g %g %g %g %s", ns, peak, result->median_ns, comparison->after->min_ns,
+                   comparison->text);
+            hotlap_timer_set_stream(timer, NULL);
+            hotlap_timer_close(timer);
+            hotlap_bench_free(result);
+            hotlap_comparison_free(comparison);
+            return 0;
+        }
+    """
+    flags = ["-Wall", "-Wextra", "-Wpedantic", "-Werror", "-DHOTLAP_DISABLE", f"-I{ROOT}/include"]
+    execute(*compiler, *flags, script(source, "main.c"), "-o", "off")
+    assert execute("./off").stdout == "nan nan nan nan hotlap is disabled"
+    assert "hotlap" not in execute("nm", "-u", "off").stdout

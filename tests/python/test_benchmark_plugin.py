@@ -14,8 +14,9 @@ WRAPPED = """
         clock = Imaginary()
         wrapped = hotlap.Benchmark(benchmark, timer=clock)
         wrapped.group = "mine"
-        with pytest.raises(RuntimeError, match="after the benchmark ran") if wrapped.enabled else wrapped:
-            wrapped.set_metrics([], [])
+        if wrapped.enabled:
+            with pytest.raises(RuntimeError, match="after the benchmark ran"):
+                wrapped.set_metrics([], [])
         assert wrapped(lambda a, function: clock.work(2e-6)() or a + function, 1, function=2) == 3
         assert clock.cleanups and (benchmark.group, wrapped.name) == ("mine", "test_call")
         wrapped.set_metrics({"a": [b"x" * 3000]}, bytearray(1000))
@@ -151,7 +152,8 @@ def test_bad_input_fails_its_own_test_with_the_cause():
             hotlap.Benchmark(benchmark, timer=Imaginary()).pedantic(int, rounds=3)
 
         def test_still_for_hours(benchmark):
-            hotlap.Benchmark(benchmark, timer=Imaginary()).pedantic(time.sleep, [0.01], rounds=10**6)
+            wrapped = hotlap.Benchmark(benchmark, timer=Imaginary())
+            wrapped.pedantic(time.sleep, [0.01], rounds=10**6)
 
         def test_no_device(benchmark):
             hotlap.Benchmark(benchmark)(int)

@@ -6,11 +6,10 @@ import sys
 import time
 import weakref
 
-import pytest
-from support import call_paths, python
-
 import hotlap
+import pytest
 from hotlap import measured_iter, measured_lambda, measured_next
+from support import call_paths, python
 
 
 class Item:
@@ -29,8 +28,9 @@ def test_each_wait_is_between_the_clock_readings_inside_and_outside_it(clock):
             return (time.monotonic() - start) * 1e3
 
         pauses = random.Random(0)
-        items = measured_iter(iter(wait, None))
-        ways = [items.__next__, lambda: measured_next(iter(wait, None)), lambda: measured_lambda(wait)]
+        waits = iter(wait, None)
+        items = measured_iter(waits)
+        ways = [items.__next__, lambda: measured_next(waits), lambda: measured_lambda(wait)]
         for way in ways * 8:
             start = time.monotonic()
             elapsed_ms, inner_ms = way()

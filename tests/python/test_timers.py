@@ -6,12 +6,11 @@ import time
 import timeit
 import types
 
+import hotlap
 import pytest
+from hotlap import _timers
 from support import BUILD, HOTLAP, ROOT, execute, python, script
 from timer_support import Fusion, Imaginary, run_suite, saved_benchmarks
-
-import hotlap
-from hotlap import _timers
 
 
 def test_a_timer_never_goes_back():
@@ -91,7 +90,7 @@ def test_making_timers_does_not_import_torch():
 
 # One process runs all of these, since importing PyTorch takes longer than they do.
 WITH_PYTORCH = """
-    import threading, types, warnings
+    import threading, types
     import hotlap, torch
     import torch.utils.benchmark
     from torch.autograd import DeviceType
@@ -148,16 +147,15 @@ WITH_PYTORCH = """
 
     @pytest.mark.parametrize("make", makers)
     def test_in_torchs_harness(make):
-        def harness(statement, timer):
-            return torch.utils.benchmark.Timer(statement, timer=timer, globals={"x": x, "time": time})
-
         with make() as timer:
-            assert 1e-6 < harness("x @ x", timer).blocked_autorange(min_run_time=0.01).median < 1
+            harness = torch.utils.benchmark.Timer("x @ x", timer=timer, globals={"x": x})
+            assert 1e-6 < harness.blocked_autorange(min_run_time=0.01).median < 1
 
     def test_torchs_harness_does_not_calibrate_for_ever():
         timer = hotlap.OperatorTimer()
+        harness = torch.utils.benchmark.Timer("time.sleep(0.0005)", "import time", timer=timer)
         with pytest.raises(RuntimeError, match="did not advance: the function runs no PyTorch op"):
-            torch.utils.benchmark.Timer("sleep(0.0005)", "from time import sleep", timer=timer).blocked_autorange()
+            harness.blocked_autorange()
 
     def test_profile_timers_share_the_profiler_and_spare_the_users():
         with hotlap.TorchProfileTimer("cpu") as outer, hotlap.TorchProfileTimer("cpu") as inner:

@@ -5,6 +5,7 @@ from gpu_doubles import BUILD, Machine, knob, turn
 from timer_support import saved_benchmarks, suite_command
 
 PRELUDE = """
+        from functools import partial
         from pytest import approx, raises
         from timer_support import *
         cuda = use_cuda()
@@ -101,7 +102,7 @@ def test_bench_follows_the_work():
     turn(is_saturated=1, fill_sec=0.003)
     machine.run(f"""{PRELUDE}
         kernel = kernel_of(cuda, 20_000)
-        bench = lambda *arguments, **options: quietly(hotlap.bench, *arguments, max_time=0.2, **options)
+        bench = partial(quietly, hotlap.bench, max_time=0.2)
 
         result = bench(kernel)  # there is no CUPTI here
         assert (result.timer, result.median_ns) == ("cuda-events", approx(20e6))
@@ -116,7 +117,8 @@ def test_bench_follows_the_work():
         result = bench(kernel, "wall")
         assert "queued work" in topics(result) and result.min_ns < 10e6
         assert len(result.samples_ns) * result.calls_per_round <= 10  # the queue does not grow
-        assert "queued work" not in topics(bench(lambda: kernel() or cuda.cuCtxSynchronize(), "wall"))
+        result = bench(lambda: kernel() or cuda.cuCtxSynchronize(), "wall")
+        assert "queued work" not in topics(result)
 
         mixed = quietly(hotlap.compare, int, kernel, max_time=0.2)
         assert mixed.timer == "wall" and mixed.after.min_ns > 19e6
