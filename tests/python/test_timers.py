@@ -190,7 +190,8 @@ WITH_PYTORCH = """
         for index in range(1, 101):
             kernel = FunctionEvent(index, f"kernel {index % 40}", 0, 0, index, stack=[],
                                    device_type=DeviceType.CUDA)
-            kernel.use_device = launch.use_device = "cuda"
+            if hasattr(FunctionEvent, "self_device_time_total"):
+                kernel.use_device = launch.use_device = "cuda"
             launch.append_kernel(kernel.name, 0, index)
             events.append(kernel)
         events = EventList(events)
