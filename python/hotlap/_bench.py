@@ -103,6 +103,7 @@ def _run(
     precision_pct = _positive("precision_pct", precision_pct)
 
     first, *others = functions.values()
+    _timing_cuda.yield_cupti_to_pytorch()
     options = _timer_options(timer)
     if setup is None and _timers.sees_one_call(timer):
         setup = tuple  # any setup makes a round one call

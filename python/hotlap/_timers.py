@@ -161,8 +161,9 @@ class DeviceTimer(NativeTimer):
         self._open()
 
     def _open(self) -> None:
+        _timing_cuda.yield_cupti_to_pytorch()
         super()._open()
-        _hotlap_hooks.follow_recording()  # so that torch.profiler can still have CUPTI
+        _hotlap_hooks.follow_recording()  # for a PyTorch that is imported later
 
     def _read_ns(self) -> float:
         return _timing.read_device(self._native, _timing_cuda.current_stream())

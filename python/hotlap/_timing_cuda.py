@@ -1,9 +1,11 @@
-"""Which CUDA stream a timer should use. PyTorch is asked only if the program has imported it."""
+"""What timers ask of PyTorch about CUDA, if the program has imported it."""
 
 from __future__ import annotations
 
 import sys
 from typing import Any
+
+import _hotlap_hooks
 
 from hotlap import _telemetry_torch, _timing
 
@@ -35,3 +37,9 @@ def stream_for_events() -> int:
     if torch is not None and not _timing.has_cuda_context() and torch.cuda.is_available():
         torch.cuda.current_stream().query()
     return current_stream()
+
+
+def yield_cupti_to_pytorch() -> None:
+    """Call before a device timer opens, so that a torch.profiler, now or later, keeps working."""
+    if (torch := sys.modules.get("torch")) is not None:
+        _hotlap_hooks._tell("_hotlap_devices", "on_torch_import", torch)

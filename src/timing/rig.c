@@ -35,20 +35,19 @@ static hotlap_status read_after_wait(const hl_trial *trial, hotlap_timer *timer,
     return status;
 }
 
-/* NaN where no source can see a device. */
-static double probed_ns(const hl_trial *trial)
+static double read_probe(hl_trial *trial)
 {
-    double ns = NAN;
+    trial->probed_ns = NAN;
     if (trial->probe)
-        read_after_wait(trial, trial->probe, &ns);
-    return ns;
+        read_after_wait(trial, trial->probe, &trial->probed_ns);
+    return trial->probed_ns;
 }
 
 /* Where there is CUDA its stream is asked first, which costs far less than the probe. */
-static hotlap_status wait_for_device(const hl_trial *trial)
+static hotlap_status wait_for_device(hl_trial *trial)
 {
     if (!hl_has_cuda_context()) {
-        probed_ns(trial);
+        read_probe(trial);
         return HOTLAP_OK;
     }
     note_wait(trial, true);
@@ -121,7 +120,7 @@ static hotlap_status probe_once(hl_trial *trial, hl_subject *subject, bool *is_q
 {
     HL_TRY(set_up(trial, subject));
     HL_TRY(wait_for_device(trial));
-    double before_ns = probed_ns(trial);
+    double before_ns = read_probe(trial);
     HL_TRY(call_user(subject->function, subject->context));
     *is_queued = hl_stream_has_work(trial->options.cuda_stream);
 
@@ -129,7 +128,7 @@ static hotlap_status probe_once(hl_trial *trial, hl_subject *subject, bool *is_q
     bool can_count = trial->probe && !hl_has_cuda_context();
     uint64_t finished = can_count ? finished_activities() : 0;
     HL_TRY(wait_for_device(trial));
-    bool has_advanced = probed_ns(trial) > before_ns;
+    bool has_advanced = read_probe(trial) > before_ns;
     *is_queued |= can_count && finished_activities() > finished;
     subject->uses_device |= has_advanced || *is_queued;
     return HOTLAP_OK;
@@ -190,7 +189,7 @@ static void choose_flushes(hl_trial *trial)
 
 hotlap_status hl_rig_choose_timer(hl_trial *trial, uint64_t deadline_ns)
 {
-    bool sees_devices = !isnan(probed_ns(trial));
+    bool sees_devices = !isnan(read_probe(trial));
     bool needs_probe = is_left_to_us(trial) || trial->kind == HOTLAP_TIMER_WALL;
     EACH_SUBJECT (subject, trial)
         if (needs_probe && (sees_devices || hl_has_cuda_context()))
@@ -202,20 +201,29 @@ hotlap_status hl_rig_choose_timer(hl_trial *trial, uint64_t deadline_ns)
     }
     if (trial->kind == HOTLAP_TIMER_WALL && !sees_devices)
         warn_of_missed_opencl(trial);
-    /* It has a recording open, which would add to the time of zones and launches. */
-    bool is_queued = trial->subjects[0].leaves_work_queued || trial->subjects[1].leaves_work_queued;
-    if (trial->kind != HOTLAP_TIMER_WALL || !is_queued || hl_has_cuda_context())
+    /* It has a recording open, which adds to the time of zones and launches. */
+    if (trial->kind != HOTLAP_TIMER_WALL || !count_device_users(trial) || hl_has_cuda_context())
         close_timer(trial, &trial->probe);
-
-    EACH_SUBJECT (subject, trial)
-        if (trial->kind == HOTLAP_TIMER_WALL && !trial->waits_within_round &&
-            subject->leaves_work_queued)
-            hl_warn(&trial->warnings,
-                    "queued work: %s returns before its device work is done, so the wall timer "
-                    "measured the launch. Use the device timer, or wait inside the function",
-                    subject->role);
     choose_flushes(trial);
     return HOTLAP_OK;
+}
+
+void hl_rig_check_queues(hl_trial *trial)
+{
+    if (trial->kind != HOTLAP_TIMER_WALL || trial->waits_within_round)
+        return;
+    bool is_any_queued = false;
+    EACH_SUBJECT (subject, trial) {
+        if (!subject->leaves_work_queued)
+            continue;
+        is_any_queued = true;
+        hl_warn(&trial->warnings,
+                "queued work: %s returns before its device work is done, so the wall timer "
+                "measured the launch. Use the device timer, or wait inside the function",
+                subject->role);
+    }
+    if (!is_any_queued)
+        close_timer(trial, &trial->probe);
 }
 
 bool hl_rig_involves_cuda(const hl_trial *trial)
@@ -246,7 +254,7 @@ static hotlap_status start_timer(const hl_trial *trial, double *start_ns)
     return read_after_wait(trial, trial->timer, start_ns);
 }
 
-static hotlap_status stop_timer(const hl_trial *trial, double *end_ns)
+static hotlap_status stop_timer(hl_trial *trial, double *end_ns)
 {
     if (trial->waits_within_round)
         HL_TRY(wait_for_device(trial));
@@ -268,7 +276,7 @@ hotlap_status hl_rig_time_round(hl_trial *trial, hl_subject *subject, hl_round *
     if (trial->flushes_cpu)
         HL_TRY(hl_flush_cpu_caches(&trial->cache_filler));
 
-    double start_ns, end_ns;
+    double start_ns, end_ns, busy_before_ns = trial->probed_ns;
     uint64_t wall_start_ns = hl_monotonic_ns();
     HL_TRY(start_timer(trial, &start_ns));
     for (uint64_t left = subject->calls_per_round; left; left--)
@@ -278,6 +286,9 @@ hotlap_status hl_rig_time_round(hl_trial *trial, hl_subject *subject, hl_round *
         HL_TRY(wait_for_device(trial));
 
     *out = (hl_round){end_ns - start_ns, (double)(hl_monotonic_ns() - wall_start_ns)};
+    /* Work that is too short to be caught in the queue can still outlast the calls. */
+    if (trial->probe && trial->probed_ns - busy_before_ns > 2 * out->timer_ns)
+        subject->leaves_work_queued = true;
     subject->least_wall_ns =
         HL_MIN(subject->least_wall_ns, out->wall_ns / (double)subject->calls_per_round);
     return out->timer_ns >= 0 ? HOTLAP_OK

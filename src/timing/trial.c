@@ -146,6 +146,7 @@ static hotlap_status measure(hl_trial *trial, const schedule *plan)
 {
     EACH_SUBJECT (subject, trial)
         HL_TRY(warm_up(trial, subject, plan));
+    hl_rig_check_queues(trial);
     if (trial->subject_count == 2)
         even_out_rounds(trial);
     return run_rounds(trial, plan);

@@ -34,6 +34,7 @@ typedef struct hl_trial {
     hotlap_timer_kind kind; /* stays HOTLAP_TIMER_AUTO under the caller's clock */
     hotlap_timer *timer;
     hotlap_timer *probe; /* a device timer, while it finds device work or waits for it */
+    double probed_ns;    /* its latest reading, or NaN if it sees no device */
     bool waits_within_round;
     bool flushes_l2, flushes_cpu;
     hl_l2_filler l2_filler;
@@ -59,6 +60,10 @@ hotlap_status hl_rig_open(hl_trial *trial);
 /* Finds out who uses a device, in a few calls that end near `deadline_ns`, and sets up the timer.
  */
 hotlap_status hl_rig_choose_timer(hl_trial *trial, uint64_t deadline_ns);
+
+/* After the warm-up: warns of a wall timer that misses work, and closes the probe unless the rounds
+ * need it to wait for that work. */
+void hl_rig_check_queues(hl_trial *trial);
 
 hotlap_status hl_rig_time_round(hl_trial *trial, hl_subject *subject, hl_round *out);
 const char *hl_rig_timer_name(const hl_trial *trial);
