@@ -3,6 +3,8 @@
 Under `hotlap run` this loads in every Python 3.8 or later, whether or not hotlap is installed
 there. It imports nothing until one of those happens, and nothing that goes wrong in it may reach
 the program.
+
+PYTEST_DONT_REWRITE, or pytest warns when this was imported before it.
 """
 
 from __future__ import annotations
@@ -170,8 +172,7 @@ def _hook(torch: ModuleType) -> None:
     _tell("_hotlap_training", "follow_recording", torch, is_recording)
     if wants_layers or "_hotlap_layers" in sys.modules:
         _tell("_hotlap_layers", "switch", torch, wants_layers and is_recording)
-    if is_recording:
-        _tell("_hotlap_devices", "on_torch_import", torch)
+    _tell("_hotlap_devices", "on_torch_import", torch)
 
 
 def _imported(name: str, module: ModuleType) -> None:

@@ -267,6 +267,14 @@ void hl_note_source(hl_source source, hl_source_state state, const char *reason)
     hl_unlock();
 }
 
+hl_source_block hl_source_note(hl_source source)
+{
+    hl_lock();
+    hl_source_block note = recorder.sources[source];
+    hl_unlock();
+    return note;
+}
+
 /* ---- The life of the process ---- */
 
 uint32_t hl_fork_count(void)

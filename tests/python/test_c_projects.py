@@ -76,7 +76,8 @@ def test_the_library_needs_glibc_alone_and_exports_only_its_own_names(prefix):
     assert all(re.match(r"lib(c|m|dl|pthread)\.so|ld-linux", name) for name in needed)
     exported = execute("nm", "-D", "--defined-only", "--format=just-symbols", library).stdout
     others = {name for name in exported.split() if not name.startswith("hotlap_")}
-    assert others == {"clGetLayerInfo", "clInitLayer", "clInitLayerWithProperties", "clDeinitLayer"}
+    layer = {"clGetLayerInfo", "clInitLayer", "clInitLayerWithProperties", "clDeinitLayer"}
+    assert others == layer | {"InitializeInjection", "InitializeInjectionNvtx2"}
 
 
 @pytest.mark.parametrize("launcher", ["wheel", "installed", None])
