@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _SONAME = "libhotlap.so.1"
 _CHECK_NAME = "hotlap::check"
 _ALLOCATOR_INTERVAL_SEC = 0.5
+_MESSAGE_END = 2000
 
 _library_path = os.environ.get("HOTLAP_LIBRARY", _SONAME)
 _library: Any = None
@@ -169,7 +170,8 @@ def _hook(torch: ModuleType) -> None:
     if wants_layers:
         _tell("_hotlap_layers", "prepare", torch)
     _call("hotlap_pytorch_update")
-    _tell("_hotlap_training", "follow_recording", torch, is_recording)
+    if is_recording:
+        _tell("_hotlap_training", "join_recording", torch)
     if wants_layers or "_hotlap_layers" in sys.modules:
         _tell("_hotlap_layers", "switch", torch, wants_layers and is_recording)
     _tell("_hotlap_devices", "on_torch_import", torch)
@@ -290,6 +292,8 @@ def note_exception(error: BaseException, traceback: TracebackType | None) -> Non
         message = str(error)
     except Exception:
         message = "<exception str() failed>"
+    if len(message) > 2 * _MESSAGE_END:  # a launcher's ends with the cause
+        message = f"{message[:_MESSAGE_END]} ... {message[-_MESSAGE_END:]}"
     file, line = _place_of(error, traceback)
     texts = (prefix + kind.__qualname__, message, file)
     _call("hotlap_note_exception", *map(_encode, texts), line)

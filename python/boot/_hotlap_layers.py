@@ -9,7 +9,9 @@ from __future__ import annotations
 import ctypes
 import functools
 import gc
+import itertools
 import sys
+import time
 import weakref
 from typing import Any
 
@@ -17,8 +19,10 @@ import _hotlap_hooks
 
 _training = _hotlap_hooks._sibling("_hotlap_training")
 
-_MOST_SEARCHES = 8  # of the whole heap, for the module that holds one that was called
-_MOST_NESTING = 8  # of an output's containers
+# For searching the heap for the module that holds one that was called: seconds, and a further
+# share of the time since layers were switched on.
+_SEARCH_SEC, _SEARCH_SHARE = 0.5, 0.02
+_MOST_PARTS = 1024  # of one output, that are looked at
 _PROBES = 4
 
 _library = _hotlap_hooks._load_library()
@@ -29,7 +33,8 @@ _library.hotlap_layers_weigh.argtypes = [ctypes.c_int32, ctypes.c_uint64]
 _torch: Any = None
 _is_on = False
 _wrapper: Any = None
-_searches = 0
+_switched_on_at = 0.0
+_searched_sec = 0.0
 
 # By a module's id. A handle of None is for one that a layer made on the spot, and is part of it.
 _handles: dict[int, int | None] = {}
@@ -48,30 +53,37 @@ def _tensor_bytes(tensor: Any) -> int:
         return 0
 
 
-def _output_bytes(output: Any, seen: set[int], depth: int = 0) -> int:
-    if id(output) in seen or depth > _MOST_NESTING:
-        return 0
-    seen.add(id(output))
+def _parts_of(output: Any) -> Any:
     kind = type(output)
-    if issubclass(kind, _torch.Tensor):
-        return _tensor_bytes(output)
     if issubclass(kind, dict):
-        parts: Any = dict.values(output)
-    elif issubclass(kind, (tuple, list)):
-        parts = output
-    elif hasattr(kind, "__dataclass_fields__"):
-        parts = [getattr(output, name, None) for name in kind.__dataclass_fields__]
-    else:
-        return 0
-    return sum([_output_bytes(part, seen, depth + 1) for part in parts])
+        return dict.values(output)
+    if issubclass(kind, (tuple, list)):
+        is_plain_data = len(output) > 16 and type(output[0]) in (int, float, str)
+        return () if is_plain_data else output
+    return [getattr(output, name, None) for name in getattr(kind, "__dataclass_fields__", ())]
 
 
-def _weigh(module: Any) -> None:
+def _output_bytes(output: Any) -> int:
+    size, seen, found = 0, set(), [output]
+    try:
+        for part in found:
+            if id(part) in seen:
+                continue
+            seen.add(id(part))
+            if issubclass(type(part), _torch.Tensor):
+                size += _tensor_bytes(part)
+            else:
+                found.extend(itertools.islice(_parts_of(part), _MOST_PARTS - len(found)))
+    except Exception:  # the program's own containers can do anything
+        pass
+    return size
+
+
+def _weigh(module: Any, handle: int) -> None:
     parameters = list(module.parameters())
-    if any([isinstance(each, _torch.nn.UninitializedParameter) for each in parameters]):
+    if any(isinstance(each, _torch.nn.UninitializedParameter) for each in parameters):
         _unweighed[id(module)] = weakref.ref(module)
-    size = sum([_tensor_bytes(each) for each in parameters])
-    _library.hotlap_layers_weigh(_handles.get(id(module)) or 0, size)
+    _library.hotlap_layers_weigh(handle, sum([_tensor_bytes(each) for each in parameters]))
 
 
 def _weigh_again() -> None:
@@ -79,7 +91,7 @@ def _weigh_again() -> None:
     _unweighed.clear()
     for reference in references:
         if reference() is not None:
-            _weigh(reference())
+            _weigh(reference(), _handles.get(id(reference())) or 0)
 
 
 # ---- Names ----
@@ -91,10 +103,10 @@ def _is_compiled(module: Any) -> bool:
 
 def _outermost_holder(module: Any) -> Any:
     """Lightning, for one, calls a model's parts and never the model."""
-    global _searches
-    if _searches >= _MOST_SEARCHES or next(module.parameters(), None) is None:
+    global _searched_sec
+    start = time.monotonic()
+    if _searched_sec > _SEARCH_SEC + _SEARCH_SHARE * (start - _switched_on_at):
         return module
-    _searches += 1
     holders: dict[int, Any] = {}
     for candidate in gc.get_objects():
         if issubclass(type(candidate), _torch.nn.Module):
@@ -103,6 +115,7 @@ def _outermost_holder(module: Any) -> Any:
                 holders.update({id(child): candidate for child in children.values()})
     while id(module) in holders:
         module = holders.pop(id(module))
+    _searched_sec += time.monotonic() - start
     return module
 
 
@@ -140,18 +153,32 @@ def _define_model(model: Any) -> None:
         handles[name] = handle
         if _handles.get(id(module)) is None:
             _remember(module, handle)
-            _weigh(module)
+        _weigh(module, handle)
+
+
+def _define_unknown(module: Any) -> None:
+    has_parameters = next(module.parameters(), None) is not None
+    is_inside = not _library.hotlap_layers_is_outside()
+    if has_parameters:
+        models = [reference() for namesakes in _models.values() for reference in namesakes]
+        for model in models:  # it may have been added to one
+            if model is not None and any(each is module for each in model.modules()):
+                _define_model(model)
+                return
+    # One made of known modules, such as a slice, is made for each call and has no holder.
+    is_new = not any(id(each) in _handles for each in module.modules())
+    is_worth_a_search = is_new and (has_parameters or not _handles)
+    model = _outermost_holder(module) if is_worth_a_search else module
+    if has_parameters or not is_inside or model is not module:
+        _define_model(model)
 
 
 def _define(module: Any) -> int | None:
     """Gives the module's handle, or None if its time is to stay with its caller."""
-    if _training.compile_depth:
+    if _training.compile_depth or vars(module).get("_is_replica"):
         return None
     try:
-        is_inside = not _library.hotlap_layers_is_outside()
-        model = _outermost_holder(module)
-        if not is_inside or model is not module or next(module.parameters(), None) is not None:
-            _define_model(model)
+        _define_unknown(module)
         if id(module) not in _handles:
             _remember(module, None)
     except Exception:
@@ -182,7 +209,7 @@ def _wrap(call_impl: Any) -> Any:
         try:
             output = call_impl(self, *args, **kwargs)
             is_plain = type(output) is tensor_type
-            size = _tensor_bytes(output) if is_plain else _output_bytes(output, set())
+            size = _tensor_bytes(output) if is_plain else _output_bytes(output)
             return output
         finally:
             _leave(size)
@@ -190,6 +217,25 @@ def _wrap(call_impl: Any) -> Any:
                 _weigh_again()
 
     return _call_impl
+
+
+def _wrap_compile(compile_module: Any, call_impl: Any) -> Any:
+    """Module.compile() must be given PyTorch's own method, or it may compile nothing."""
+
+    @functools.wraps(compile_module)
+    def compile(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        vars(self)["_call_impl"] = call_impl.__get__(self)
+        try:
+            result = compile_module(self, *args, **kwargs)
+        finally:
+            del vars(self)["_call_impl"]
+        compiled = self._compiled_call_impl
+        timed = _wrap(lambda _, /, *args, **kwargs: compiled(*args, **kwargs))
+        self._compiled_call_impl = timed.__get__(self)
+        _handles.pop(id(self), None)
+        return result
+
+    return compile
 
 
 def prepare(torch: Any) -> None:
@@ -212,6 +258,7 @@ def _switch_on(torch: Any) -> None:
     module_type = torch.nn.Module
     if _wrapper is None:
         _wrapper = _wrap(module_type._call_impl)
+        module_type.compile = _wrap_compile(module_type.compile, module_type._call_impl)
         ours = [each for each in vars(sys.modules[__name__]).values() if type(each) is type(_wrap)]
         _training.hide_from_compiler(_wrapper, _hotlap_hooks._encode, *ours)
     if module_type._call_impl is _wrapper.__wrapped__:
@@ -219,15 +266,15 @@ def _switch_on(torch: Any) -> None:
 
 
 def switch(torch: Any, is_on: bool) -> None:
-    global _is_on, _searches
+    global _is_on, _switched_on_at, _searched_sec
     failure = None
     if is_on and not _is_on:
-        _searches = 0
+        _switched_on_at, _searched_sec = time.monotonic(), 0.0
         try:
             _switch_on(torch)
         except Exception as error:
             failure = _hotlap_hooks._encode(f"this PyTorch's modules cannot be wrapped: {error!r}")
-    elif not is_on and _wrapper is not None and torch.nn.Module._call_impl is _wrapper:
+    elif not is_on and torch.nn.Module._call_impl is _wrapper and not _training.has_compiled():
         torch.nn.Module._call_impl = _wrapper.__wrapped__
     _is_on = is_on and failure is None
     _library.hotlap_layers_switch(is_on, failure)

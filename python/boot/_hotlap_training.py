@@ -14,7 +14,6 @@ from typing import Any
 
 import _hotlap_hooks
 
-_optimizer_hook: Any = None
 _rank: tuple[int, int, int] | None = None  # and the world's size, and the process that has it
 _is_installed = False
 compile_depth = 0
@@ -41,12 +40,29 @@ def hide_from_compiler(*functions: Any) -> None:
     _hotlap_hooks.after_import("torch._dynamo", skip_all)
 
 
+def has_compiled() -> bool:
+    """Compiled code is guarded on the hooks and methods that it saw, and a change recompiles it."""
+    return bool(getattr(sys.modules.get("torch._dynamo.utils"), "counters", None))
+
+
+def _note_if_optimizer(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+    try:
+        code, variables = arguments[0], arguments[2]
+        optimizer_type = sys.modules["torch"].optim.Optimizer
+        if code.co_name == "step" and issubclass(type(variables["self"]), optimizer_type):
+            frame = keywords["compile_id"].frame_id
+            _hotlap_hooks._call("hotlap_pytorch_note_optimizer_frame", int(frame))
+    except Exception:
+        pass
+
+
 def _watch_compiler(dynamo: Any) -> None:
     compile_frame = dynamo.convert_frame._compile
 
     @functools.wraps(compile_frame)
     def _compile(*args: Any, **kwargs: Any) -> Any:
         global compile_depth
+        _note_if_optimizer(args, kwargs)
         compile_depth += 1
         _hotlap_hooks._call("hotlap_pytorch_begin_compile")
         try:
@@ -58,7 +74,7 @@ def _watch_compiler(dynamo: Any) -> None:
     dynamo.convert_frame._compile = _compile
 
 
-def _watch_optimizers(torch: Any) -> Any:
+def _watch_optimizers(torch: Any) -> None:
     is_compiling = find_is_compiling(torch)
     note = _hotlap_hooks._load_library().hotlap_pytorch_note_optimizer
     note.argtypes = [c_uint64]
@@ -68,7 +84,7 @@ def _watch_optimizers(torch: Any) -> Any:
             note(id(optimizer))
 
     hide_from_compiler(note_optimizer)
-    return sys.modules["torch.optim.optimizer"].register_optimizer_step_pre_hook(note_optimizer)
+    sys.modules["torch.optim.optimizer"].register_optimizer_step_pre_hook(note_optimizer)
 
 
 def _note_group(group: Any) -> None:
@@ -110,20 +126,16 @@ def _watch_spawned_workers(spawn: Any) -> None:
     spawn._wrap = _wrap
 
 
-def follow_recording(torch: Any, is_recording: bool) -> None:
-    global _is_installed, _optimizer_hook
-    if not is_recording:
-        if _optimizer_hook is not None:
-            _optimizer_hook.remove()
-        _optimizer_hook = None
+def join_recording(torch: Any) -> None:
+    """What this installs stays, since taking it away again would recompile the program."""
+    global _is_installed
+    if _is_installed:
+        if _rank is not None and _rank[2] == os.getpid():
+            _hotlap_hooks._call("hotlap_note_rank", *_rank[:2])
         return
-
-    if not _is_installed:
-        _is_installed = True
-        _hotlap_hooks.after_import("torch._dynamo", _watch_compiler)
-        _hotlap_hooks.after_import("torch.distributed.distributed_c10d", _watch_rank)
-        _hotlap_hooks.after_import("torch.multiprocessing.spawn", _watch_spawned_workers)
-    elif _rank is not None and _rank[2] == os.getpid():
-        _hotlap_hooks._call("hotlap_note_rank", *_rank[:2])
-    if _optimizer_hook is None:
-        _optimizer_hook = _watch_optimizers(torch)
+    _is_installed = True
+    _hotlap_hooks.after_import("torch._dynamo", _watch_compiler)
+    _hotlap_hooks.after_import("torch.distributed.distributed_c10d", _watch_rank)
+    _hotlap_hooks.after_import("torch.multiprocessing.spawn", _watch_spawned_workers)
+    if not has_compiled():
+        _watch_optimizers(torch)

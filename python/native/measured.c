@@ -3,6 +3,7 @@
 #include "timing.h"
 
 #include "base/clock.h"
+#include "record/bindings.h"
 
 /* ---- Time ---- */
 
@@ -55,6 +56,25 @@ static iternextfunc next_function_of(PyObject *iterator)
     return __extension__(iternextfunc) PyType_GetSlot(Py_TYPE(iterator), Py_tp_iternext);
 }
 
+/* ---- Waits for data, which count as that phase of a step ---- */
+
+typedef struct data_wait {
+    bool is_recorded;
+    hotlap_span span;
+} data_wait;
+
+static data_wait begin_wait(const char *name)
+{
+    return hotlap_is_recording() ? (data_wait){true, hotlap_get_bindings()->begin_wait(name)}
+                                 : (data_wait){0};
+}
+
+static void end_wait(data_wait wait)
+{
+    if (wait.is_recorded)
+        hotlap_get_bindings()->end_wait(wait.span);
+}
+
 /* ---- measured_iter ---- */
 
 typedef struct measured_iterator {
@@ -96,10 +116,11 @@ static PyObject *iterator_next(PyObject *object)
     if (!source)
         return NULL;
     Py_INCREF(source); /* another thread may exhaust it meanwhile */
-    HOTLAP_ZONE("measured_iter");
+    data_wait wait = begin_wait("measured_iter");
     uint64_t start = now_ticks();
     PyObject *item = HL_LIKELY(self->next) ? self->next(source) : first_item(self, source);
     double ms = ms_since(start);
+    end_wait(wait);
     if (!item)
         let_go_if_exhausted(self);
     Py_DECREF(source);
@@ -159,10 +180,11 @@ static PyObject *measured_next(PyObject *module, PyObject *arguments, PyObject *
                             "and pass the result each time",
                             Py_TYPE(iterator));
     iternextfunc next = next_function_of(iterator);
-    HOTLAP_ZONE("measured_next");
+    data_wait wait = begin_wait("measured_next");
     uint64_t start = now_ticks();
     PyObject *item = next(iterator);
     double ms = ms_since(start);
+    end_wait(wait);
     if (!item && !PyErr_Occurred())
         PyErr_SetNone(PyExc_StopIteration);
     return pair_of(ms, item);

@@ -66,6 +66,7 @@ void hl_find_launch_bound(const hl_report *report, hl_finding *finding)
 #define SYNCS_PER_STEP 4 /* moving a batch and logging a loss take up to three */
 #define LEAST_SYNCS 10
 #define KERNELS_PER_SYNC 10 /* without steps */
+#define LOADING_SYNCS 1000  /* moving a model to the GPU waits once for each tensor */
 #define BLOCKED_PERCENT 2
 #define SYNC_IDLE_PERCENT 10
 
@@ -94,6 +95,12 @@ void hl_find_host_sync(const hl_report *report, hl_finding *finding)
     uint64_t count = 0, blocked_ns = 0, ranks = HL_MAX(report->ranks.count, 1);
     HL_EACH (call, report->calls) {
         if (!is_synchronizing(&call->name))
+            continue;
+        const hl_call *caller = caller_of(report, call);
+        bool may_be_loading = report->profile->scope == HL_SCOPE_COMMAND &&
+                              !report->profile->is_steady && caller &&
+                              strcmp(caller->name.text, "aten::to") == 0;
+        if (may_be_loading && call->count / ranks < LOADING_SYNCS)
             continue;
         count += call->count;
         blocked_ns += call->cpu_total_ns;
@@ -160,8 +167,9 @@ void hl_find_exposed_communication(const hl_report *report, hl_finding *finding)
         hl_note_share(finding, "overlap_pct", device->comm_overlap_ns, device->comm_ns);
     finding->advice =
         report->least_waiting_rank
-            ? "Send less or less often: accumulate gradients under no_sync(), or reduce them in "
-              "bfloat16. Check with NCCL_DEBUG=INFO that the fast link is in use."
+            ? "If the ranks' batches differ in size, they take turns to wait: bucket them by "
+              "length. Otherwise send less: accumulate gradients under no_sync(), or reduce them "
+              "in bfloat16. NCCL_DEBUG=INFO shows whether the fast link is in use."
             : "This is one rank's view, so it may be waiting for another: report on all ranks "
               "together. If none lags, accumulate gradients under no_sync() or reduce them in "
               "bfloat16.";

@@ -6,13 +6,64 @@
 #include <inttypes.h>
 #include <signal.h>
 
-/* A shell turns a signal into an exit status. Zero if there was none, or it is unknown. */
-static int fatal_signal(const hl_profile *profile)
+/* ---- Who died, and of what ---- */
+
+typedef struct death {
+    int signal;               /* zero if there was none, or it is unknown */
+    const hl_process *worker; /* NULL if it was the command */
+} death;
+
+/* -1 if the words are not followed by a number. */
+static long number_after(const char *text, const char *words)
 {
+    const char *found = text ? strstr(text, words) : NULL;
+    found = found ? found + strlen(words) + strspn(found + strlen(words), " :") : "";
+    return isdigit((unsigned char)*found) ? strtol(found, NULL, 10) : -1;
+}
+
+static int signal_named_in(const char *text)
+{
+    for (int number = 1; text && number <= SIGSYS; number++)
+        if (strstr(text, hl_signal_cell(number).text))
+            return number;
+    return 0;
+}
+
+/* torchrun, mp.spawn and the DataLoader each raise an error that says how a worker ended. */
+static death worker_death(const hl_report *report, const char *message)
+{
+    const char *cause = strstr(message, "Root Cause");
+    const char *spawned = strstr(message, " terminated with signal ");
+    long pid = number_after(cause ? cause : message, "(pid"),
+         rank = spawned ? number_after(message, "process ") : -1;
+    long signal = spawned ? signal_named_in(spawned)
+                  : strstr(message, "killed by signal: Killed")
+                      ? SIGKILL
+                      : number_after(cause ? strstr(cause, "exitcode") : NULL, ": -");
+    death found = {signal > 0 && signal < NSIG ? (int)signal : 0, NULL};
+    HL_EACH (process, report->processes)
+        if (spawned ? rank >= 0 && (*process)->rank == rank : (*process)->pid == pid)
+            found.worker = *process;
+    return found;
+}
+
+/* A shell turns a signal into an exit status. */
+static death death_of(const hl_report *report)
+{
+    const hl_profile *profile = report->profile;
     if (profile->state == HL_STATE_SIGNALED)
-        return profile->status;
+        return (death){profile->status, NULL};
+    if (profile->state != HL_STATE_EXITED || !profile->status)
+        return (death){0};
+    HL_EACH (process, report->processes) {
+        death found = (*process)->exception.type
+                          ? worker_death(report, (*process)->exception.message)
+                          : (death){0};
+        if (found.signal)
+            return found;
+    }
     bool is_from_shell = profile->status == 128 + SIGKILL || profile->status == 128 + SIGTERM;
-    return profile->state == HL_STATE_EXITED && is_from_shell ? profile->status - 128 : 0;
+    return (death){is_from_shell ? profile->status - 128 : 0, NULL};
 }
 
 static void note_place(const hl_report *report, hl_finding *finding, const hl_process *process)
@@ -45,7 +96,9 @@ static const hl_process *leading_process(const hl_report *report)
 
 void hl_find_killed(const hl_report *report, hl_finding *finding)
 {
-    int signal = fatal_signal(report->profile);
+    death cause = death_of(report);
+    int signal = cause.signal;
+    const hl_process *victim = cause.worker ? cause.worker : leading_process(report);
     if (!signal && !hl_was_killed(report->profile))
         return;
     finding->at_stake_ns = report->profile->wall_ns;
@@ -55,8 +108,8 @@ void hl_find_killed(const hl_report *report, hl_finding *finding)
     } else {
         hl_buffer_text(&finding->message, "Killed, it seems, with no end recorded");
     }
-    note_place(report, finding, leading_process(report));
-    note_open_span(finding, leading_process(report));
+    note_place(report, finding, victim);
+    note_open_span(finding, victim);
     hl_buffer_printf(&finding->message, ", after %s.", hl_duration_cell(finding->at_stake_ns).text);
     hl_note_number(finding, "wall_ns", finding->at_stake_ns);
 
@@ -187,13 +240,15 @@ static void explain_kernel_kill(const hl_report *report, hl_finding *finding)
     bool was_at_limit = false,
          has_no_end = profile->state == HL_STATE_UNKNOWN && hl_was_killed(profile);
     uint64_t limit = memory_limit(profile, &was_at_limit);
-    if (has_no_end ? !was_at_limit : !profile->oom_kill_count || !profile->status)
+    death cause = death_of(report);
+    if (has_no_end ? !was_at_limit : !profile->oom_kill_count || cause.signal != SIGKILL)
         return;
     const hl_process *largest = NULL;
     HL_EACH (process, report->processes)
         if (!(*process)->folded_count &&
             (!largest || (*process)->peak_rss_bytes > largest->peak_rss_bytes))
             largest = *process;
+    largest = cause.worker ? cause.worker : largest;
 
     hl_buffer_printf(&finding->message, "%s by the kernel for want of host memory",
                      has_no_end ? "Probably killed" : "Killed");

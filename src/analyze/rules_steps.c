@@ -7,6 +7,7 @@
 
 #define INPUT_PERCENT 25
 #define LEAST_INPUT_NS HL_NS_PER_MS /* in each step */
+#define LEAST_INPUT_TOTAL_NS (50 * HL_NS_PER_MS)
 
 /* A GPU that still has work queued loses nothing while the host waits. */
 static uint64_t lost_to_input(const hl_steps *steps)
@@ -31,6 +32,7 @@ void hl_find_input_bound(const hl_report *report, hl_finding *finding)
     for (size_t at = 0; (steps = hl_steps_at(report, at, &process)); at++) {
         if (hl_is_share(lost_to_input(steps), hl_steady_ns(steps), INPUT_PERCENT) &&
             lost_to_input(steps) / LEAST_INPUT_NS >= hl_steady_count(steps) &&
+            lost_to_input(steps) >= LEAST_INPUT_TOTAL_NS &&
             (!worst || lost_to_input(steps) > lost_to_input(worst))) {
             worst = steps;
             worst_process = process;
@@ -102,7 +104,14 @@ void hl_find_straggler(const hl_report *report, hl_finding *finding)
     hl_phase worst = HL_PHASE_DATA;
     for (hl_phase phase = 0; phase < HL_PHASES; phase++)
         worst = extra_in(slow, typical, phase) > extra_in(slow, typical, worst) ? phase : worst;
-    bool is_explained = extra_in(slow, typical, worst) > gap_ns / 2;
+    uint64_t evaluation_ns = hl_excess(slow->steps.evaluation_ns, typical->steps.evaluation_ns);
+    bool evaluates_alone = evaluation_ns > finding->at_stake_ns / 2;
+    bool is_explained = !evaluates_alone && extra_in(slow, typical, worst) > gap_ns / 2;
+    if (evaluates_alone) {
+        hl_buffer_printf(&finding->message, " It spends %s more on evaluation.",
+                         hl_duration_cell(evaluation_ns).text);
+        hl_note_text(finding, "phase", "evaluation");
+    }
     if (is_explained) {
         hl_buffer_printf(&finding->message, " It spends %s more in the %s phase.",
                          hl_duration_cell(extra_in(slow, typical, worst)).text,
@@ -111,7 +120,9 @@ void hl_find_straggler(const hl_report *report, hl_finding *finding)
     }
     hl_buffer_printf(&finding->message, " At stake: %s.",
                      hl_duration_cell(finding->at_stake_ns).text);
-    if (is_explained && worst == HL_PHASE_DATA)
+    if (evaluates_alone)
+        finding->advice = "Split the validation set across the ranks, or run it less often.";
+    else if (is_explained && worst == HL_PHASE_DATA)
         finding->advice = "Check that rank's shard, its disk, and the cores that its workers have.";
     else if (is_explained && worst == HL_PHASE_OTHER)
         finding->advice =
@@ -204,11 +215,11 @@ typedef struct growth {
 
 /* Caches fill and then stop, and levels swing within a step. A leak raises the lowest level of each
  * stretch above that of the one before. */
-static growth growth_of(const hl_steps *steps, bool is_on_device)
+static growth growth_of(const hl_steps *steps, bool is_on_device, uint64_t first_step)
 {
     const hl_step_run *runs = steps->history.items;
     size_t count = steps->history.count;
-    while (count && runs->first < steps->warmup_count)
+    while (count && runs->first < first_step)
         runs++, count--;
     if (count < LEAST_GROWTH_STEPS)
         return (growth){0};
@@ -237,7 +248,9 @@ void hl_find_memory_growth(const hl_report *report, hl_finding *finding)
     const hl_steps *steps;
     for (size_t at = 0; (steps = hl_steps_at(report, at, &process)); at++) {
         for (int is_on_device = 0; is_on_device <= 1; is_on_device++) {
-            growth found = growth_of(steps, is_on_device);
+            growth found = growth_of(steps, is_on_device, steps->warmup_count);
+            if (!found.bytes) /* a leak can start late */
+                found = growth_of(steps, is_on_device, steps->count / 2);
             found.process = process;
             worst = found.step_count && found.bytes > worst.bytes ? found : worst;
         }

@@ -1,7 +1,5 @@
 #include "capture/pytorch_layers.h"
 
-#include "tally/cues.h"
-
 #include <pthread.h>
 
 enum {
@@ -134,7 +132,6 @@ int hotlap_layers_is_outside(void)
 
 bool hl_enter_compiled_region(const char *name)
 {
-    return strncmp(name, HL_COMPILED_REGION_PREFIX, strlen(HL_COMPILED_REGION_PREFIX)) == 0 &&
-           hl_is_outside_layers() &&
+    return hl_is_outside_layers() &&
            hotlap_layers_enter(hl_define_module(0, name, "CompiledRegion", HL_MODULE_IS_COMPILED));
 }

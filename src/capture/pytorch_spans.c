@@ -31,10 +31,11 @@ HL_INLINE void begin_span(const char *name, size_t length, uint64_t hash, uint64
 
 /* ---- Backward nodes and compiled regions: the operators whose ends matter ---- */
 
-static void watch_for_end(hl_thread *thread, uint64_t key, bool is_region, bool has_layer)
+static void watch_for_end(hl_thread *thread, uint64_t key, hl_open_node node)
 {
-    thread->outer_nodes[thread->open_node_count++] =
-        (hl_open_node){thread->open_node, thread->wants_cues, is_region, has_layer};
+    node.outer_key = thread->open_node;
+    node.outer_wants_cues = thread->wants_cues;
+    thread->outer_nodes[thread->open_node_count++] = node;
     thread->open_node = key;
 }
 
@@ -50,7 +51,8 @@ static NOT_INLINE void begin_node(const char *name, size_t length, uint64_t hash
     hl_stepper *stepper = thread ? &thread->session->stepper : NULL;
     begin_span(name, length, hash, key);
     if (!thread || thread != hl_this_thread || thread->stack.top->key != key ||
-        thread->open_node_count == HL_MOST_OPEN_NODES || HL_LOAD(stepper->compile_depth))
+        thread->open_node_count == HL_MOST_OPEN_NODES ||
+        HL_LOAD(stepper->compiler) == (uintptr_t)thread)
         return;
 
     if (!is_in_node(thread) && !hl_stepper_begin_node(stepper))
@@ -58,7 +60,7 @@ static NOT_INLINE void begin_node(const char *name, size_t length, uint64_t hash
     if (thread != hl_this_thread)
         return;
     bool has_layer = HL_LOAD(hl_layers_are_on);
-    watch_for_end(thread, key, false, has_layer);
+    watch_for_end(thread, key, (hl_open_node){.has_layer = has_layer});
     thread->wants_cues = &never;
     if (has_layer)
         hl_enter_node(thread);
@@ -74,7 +76,10 @@ static NOT_INLINE void end_watched(hl_thread *thread, uint64_t key)
     if (thread != hl_this_thread)
         return;
     if (node.is_region) {
-        hotlap_layers_leave(0);
+        if (node.is_optimizer)
+            hl_cue_end(HL_CUE_OPTIMIZER);
+        else
+            hotlap_layers_leave(0);
         return;
     }
     if (node.has_layer)
@@ -92,18 +97,35 @@ static NOT_INLINE void look_for_cue(const char *name, uint64_t hash)
     static uint64_t known_to_be_none[256];
     uint64_t *known = &known_to_be_none[hash % HL_COUNT(known_to_be_none)];
     hl_cue cue = HL_LOAD(*known) == hash ? HL_CUE_NONE : hl_cue_of_operator(name);
+    if (cue == HL_CUE_MODEL && hl_torch.has_gradients_on && !hl_torch.has_gradients_on())
+        cue = HL_CUE_FROZEN_MODEL;
     if (cue)
         hl_cue_begin(cue, hash);
     else
         HL_STORE(*known, hash);
 }
 
-static NOT_INLINE void look_for_region(const char *name, uint64_t key)
+/* The compiler drops an optimizer's annotation. A bit for each frame that is an optimizer's step.
+ */
+static uint64_t optimizer_frames[64];
+
+/* The name is the prefix and ": FRAME/COMPILATION". True if it was an optimizer's cue. */
+static NOT_INLINE bool look_for_region(const char *name, uint64_t key)
 {
-    hl_thread *thread = hl_thread_ready();
-    if (thread && thread->open_node_count < HL_MOST_OPEN_NODES && hl_enter_compiled_region(name) &&
+    size_t length = strlen(HL_COMPILED_REGION_PREFIX);
+    hl_thread *thread =
+        strncmp(name, HL_COMPILED_REGION_PREFIX, length) == 0 ? hl_thread_ready() : NULL;
+    if (!thread || thread->open_node_count == HL_MOST_OPEN_NODES)
+        return false;
+    uint64_t frame = name[length] == ':' ? strtoul(name + length + 1, NULL, 10) : UINT64_MAX;
+    bool is_optimizer = frame / 64 < HL_COUNT(optimizer_frames) &&
+                        HL_LOAD(optimizer_frames[frame / 64]) >> frame % 64 & 1;
+    if (is_optimizer)
+        hl_cue_begin(HL_CUE_OPTIMIZER, frame);
+    if ((is_optimizer || (HL_LOAD(hl_layers_are_on) && hl_enter_compiled_region(name))) &&
         thread == hl_this_thread)
-        watch_for_end(thread, key, true, true);
+        watch_for_end(thread, key, (hl_open_node){.is_region = true, .is_optimizer = is_optimizer});
+    return is_optimizer;
 }
 
 HL_INLINE void begin_operator(const torch_record *record)
@@ -115,10 +137,10 @@ HL_INLINE void begin_operator(const torch_record *record)
         begin_node(name, length, hash, key_of(record));
         return;
     }
-    if (HL_UNLIKELY(HL_LOAD(*hl_this_thread->wants_cues)))
+    bool is_cued = HL_UNLIKELY(name[0] == HL_COMPILED_REGION_PREFIX[0]) &&
+                   look_for_region(name, key_of(record));
+    if (HL_UNLIKELY(HL_LOAD(*hl_this_thread->wants_cues)) && !is_cued)
         look_for_cue(name, hash);
-    if (HL_UNLIKELY(name[0] == HL_COMPILED_REGION_PREFIX[0] && HL_LOAD(hl_layers_are_on)))
-        look_for_region(name, key_of(record));
     begin_span(name, length, hash, key_of(record));
 }
 
@@ -172,6 +194,13 @@ void hotlap_pytorch_note_optimizer(uint64_t identity)
     if (session && session->stepper.optimizer_depth == 1)
         session->stepper.optimizer = identity;
     hl_unlock();
+}
+
+void hotlap_pytorch_note_optimizer_frame(unsigned frame)
+{
+    if (frame / 64 < HL_COUNT(optimizer_frames))
+        __atomic_fetch_or(&optimizer_frames[frame / 64], (uint64_t)1 << frame % 64,
+                          __ATOMIC_RELAXED);
 }
 
 static __thread struct {

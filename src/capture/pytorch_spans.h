@@ -11,6 +11,9 @@ torch_hook hl_record_torch_spans(void);
 /* From inside an optimizer's step: `identity` tells it from others of its class. */
 HOTLAP_API void hotlap_pytorch_note_optimizer(uint64_t identity);
 
+/* The compiler's number for a frame that is an optimizer's step. */
+HOTLAP_API void hotlap_pytorch_note_optimizer_frame(unsigned frame);
+
 /* Around a run of the compiler, on one thread. */
 HOTLAP_API void hotlap_pytorch_begin_compile(void);
 HOTLAP_API void hotlap_pytorch_end_compile(void);

@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <pthread.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -45,14 +46,22 @@ pid_t hl_file_writer_pid(const char *name)
     return dash ? (pid_t)strtol(dash + 1, NULL, 10) : 0;
 }
 
-hotlap_status hl_file_path(hl_path *path, const char *directory, hl_file_kind kind, uint64_t id)
+/* Read once: a file that is written again must keep its name, even if the host's changes. */
+static char host[HOST_NAME_MAX + 1];
+
+static void read_host(void)
 {
-    char host[HOST_NAME_MAX + 1] = "";
     gethostname(host, sizeof host - 1);
     host[strcspn(host, ".")] = '\0';
     for (char *letter = host; *letter; letter++)
         if (!isalnum((unsigned char)*letter) && *letter != '-')
             *letter = '_';
+}
+
+hotlap_status hl_file_path(hl_path *path, const char *directory, hl_file_kind kind, uint64_t id)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, read_host);
     return hl_path_format(path, "%s/%s-%d-%0*" PRIx64 "%s", directory, host[0] ? host : "host",
                           (int)getpid(), ID_DIGITS, id, endings[kind]);
 }

@@ -2,6 +2,7 @@
 #include "record/bindings.h"
 #include "record/recording.h"
 #include "record/span.h"
+#include "record/steps.h"
 #include "tally/device.h"
 #include "tally/series.h"
 
@@ -47,6 +48,18 @@ hotlap_span hotlap_begin_site(hotlap_site *site)
 void hotlap_end(hotlap_span span)
 {
     hl_end(span, HL_CACHE_WARM);
+}
+
+static hotlap_span begin_wait(const char *name)
+{
+    hl_cue_begin(HL_CUE_DATA, 0);
+    return hotlap_begin(name);
+}
+
+static void end_wait(hotlap_span span)
+{
+    hotlap_end(span);
+    hl_cue_end(HL_CUE_DATA);
 }
 
 /* ---- Counters ---- */
@@ -149,6 +162,8 @@ const hotlap_bindings *hotlap_get_bindings(void)
         .free_snapshot = hl_snapshot_free,
         .stop = hotlap_stop,
         .timeline_fd = hl_recording_timeline_fd,
+        .begin_wait = begin_wait,
+        .end_wait = end_wait,
     };
     return &bindings;
 }

@@ -36,6 +36,10 @@ typedef struct hotlap_bindings {
     void (*free_snapshot)(hotlap_snapshot *snapshot);
     hotlap_status (*stop)(hotlap_recording *recording);
     int (*timeline_fd)(hotlap_recording *recording); /* borrowed until the stop; or -1 */
+
+    /* A zone that is also a wait for the next batch. */
+    hotlap_span (*begin_wait)(const char *name);
+    void (*end_wait)(hotlap_span span);
 } hotlap_bindings;
 
 HOTLAP_API const hotlap_bindings *hotlap_get_bindings(void);

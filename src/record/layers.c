@@ -61,6 +61,8 @@ static hl_offset add_module(hl_session *session, hl_offset parent, const char *n
            type_length = strnlen(type, MOST_TEXT_BYTES);
     uint64_t key = hl_hash_bytes(name, name_length, parent) ^ hl_hash_bytes(type, type_length, 1);
     hl_offset known = (hl_offset)hl_map_get(&session->layers, key);
+    if (known)
+        ((hl_module_block *)block_at(session, known))->flags = flags;
     if (known || !hl_map_reserve(&session->layers))
         return known;
 

@@ -3,6 +3,7 @@
  * window has a directory, a thread keeps copies of the two in it. */
 #include "record/recording.h"
 
+#include "base/options.h"
 #include "record/children.h"
 #include "record/device.h"
 #include "record/directory.h"
@@ -177,17 +178,7 @@ static hotlap_status start_publishing(hotlap_recording *recording)
 
 static hotlap_status read_options(const hotlap_options *given, hotlap_options *options)
 {
-    *options = (hotlap_options){0};
-    if (given) {
-        if (given->struct_size < sizeof given->struct_size)
-            return HL_FAIL(HOTLAP_ERR_ARGUMENT, "set hotlap_options.struct_size to its sizeof");
-        for (size_t at = sizeof *options; at < given->struct_size; at++)
-            if (((const char *)given)[at])
-                return HL_FAIL(HOTLAP_ERR_UNAVAILABLE,
-                               "the loaded libhotlap, " HOTLAP_VERSION
-                               ", is too old for these options. Upgrade it");
-        memcpy(options, given, HL_MIN(sizeof *options, given->struct_size));
-    }
+    HL_TRY(hl_take_options(given, options, sizeof *options, "hotlap_options"));
     if (options->timeline_bytes == HOTLAP_NO_TIMELINE)
         options->timeline_bytes = 0;
     else if (!options->timeline_bytes)

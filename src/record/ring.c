@@ -71,7 +71,10 @@ hotlap_status hl_ring_create(hl_ring *ring, const char *directory, uint64_t byte
 static hotlap_status check_head(int fd, const char *path)
 {
     ring_head head;
-    if (hl_read_at(fd, &head, sizeof head, 0) != sizeof head ||
+    ssize_t length = hl_read_at(fd, &head, sizeof head, 0);
+    if (length < 0)
+        return HL_FAIL_ERRNO("cannot read %s", path);
+    if (length != sizeof head ||
         memcmp(head.header.magic, HL_MAGIC, sizeof head.header.magic) != 0 ||
         head.header.kind != HL_FILE_TIMELINE ||
         (head.ring.slot_count && head.ring.kept_slots >= head.ring.slot_count))

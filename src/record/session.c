@@ -12,6 +12,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+enum {
+    PROMPT_JOINS = 16,
+    PAUSE_PER_JOIN = 100
+};
+
 int hotlap_active;
 
 static struct {
@@ -27,6 +32,8 @@ static struct {
     char *ring_path;
     bool is_under_run, could_not_join;
     uint64_t failed_joins; /* each stands for an event that was dropped */
+    uint64_t next_join_ns;
+    bool is_counted_unrecorded;
     hl_origin origin;
 
     hl_source_block sources[HL_SOURCE_COUNT];
@@ -124,11 +131,33 @@ static void tell_user(const char *reason)
 static bool may_pass(hotlap_status status)
 {
     return status == HOTLAP_ERR_MEMORY ||
-           (status == HOTLAP_ERR_IO && (errno == EMFILE || errno == ENFILE));
+           (status == HOTLAP_ERR_IO && errno != ENOENT && errno != EACCES && errno != EROFS);
 }
 
+static void count_as_unrecorded(hl_ring *ring)
+{
+    if (!recorder.is_counted_unrecorded)
+        hl_ring_note_unrecorded(ring, hl_error());
+    recorder.is_counted_unrecorded = true;
+}
+
+static void count_dropped_events(hl_session *session)
+{
+    hl_ring_block *shared = session->ring.shared;
+    hl_tally_lose(&session->store.tally, HL_LOST_NO_ROOM, recorder.failed_joins);
+    if (recorder.is_counted_unrecorded &&
+        HL_FETCH_ADD(shared->unrecorded_processes, UINT64_MAX) == 1)
+        shared->failure[0] = '\0';
+}
+
+/* After a few failures that may pass, further tries take a hundredth of the job's time at most. */
 static void join_recording(void)
 {
+    uint64_t start_ns = hl_monotonic_ns();
+    if (start_ns < recorder.next_join_ns) {
+        recorder.failed_joins++;
+        return;
+    }
     hl_ring ring;
     errno = 0;
     hotlap_status status = hl_ring_attach(&ring, recorder.ring_path);
@@ -136,21 +165,19 @@ static void join_recording(void)
     if (status == HOTLAP_OK && !is_over)
         status = begin_session(&ring, &recorder.origin, 0);
     if (recorder.session) {
-        hl_tally_lose(&recorder.session->store.tally, HL_LOST_NO_ROOM, recorder.failed_joins);
+        count_dropped_events(recorder.session);
         return;
     }
 
-    if (may_pass(status)) {
-        recorder.failed_joins++;
-    } else {
-        recorder.could_not_join = true;
-        if (!ring.shared && errno != ENOENT)
-            tell_user(hl_error());
-        if (ring.shared && !is_over)
-            hl_ring_note_unrecorded(&ring, hl_error());
-    }
+    recorder.could_not_join = !may_pass(status);
+    if (recorder.could_not_join && !ring.shared && errno != ENOENT)
+        tell_user(hl_error());
+    if (ring.shared && !is_over)
+        count_as_unrecorded(&ring);
     hl_ring_close(&ring);
     update_active();
+    if (++recorder.failed_joins > PROMPT_JOINS)
+        recorder.next_join_ns = start_ns + (hl_monotonic_ns() - start_ns) * PAUSE_PER_JOIN;
 }
 
 hl_session *hl_session_current(void)
@@ -294,8 +321,8 @@ static void after_fork_in_child(void)
         recorder.session = NULL;
     }
     recorder.fork_count++;
-    recorder.failed_joins = 0;
-    recorder.could_not_join = false;
+    recorder.failed_joins = recorder.next_join_ns = 0;
+    recorder.could_not_join = recorder.is_counted_unrecorded = false;
     if (recorder.ring_path)
         recorder.origin = hl_origin_now(recorder.origin.uses_cpu_counter);
     update_active();
@@ -307,8 +334,11 @@ __attribute__((constructor)) static void on_load(void)
     int error = errno;
     bool can_record =
         hl_threads_init() && pthread_atfork(hl_lock, hl_unlock, after_fork_in_child) == 0;
-    const char *ring_path = secure_getenv(HL_RECORDING_VARIABLE);
-    if (can_record && ring_path && ring_path[0] && (recorder.ring_path = strdup(ring_path))) {
+    char *ring_path = secure_getenv(HL_RECORDING_VARIABLE);
+    if (can_record && ring_path && ring_path[0]) {
+        /* A program that sets its own title writes over the original. */
+        char *copy = strdup(ring_path);
+        recorder.ring_path = copy ? copy : ring_path;
         recorder.is_under_run = true;
         recorder.origin = hl_origin_now(hl_cpu_counter_is_trusted());
         update_active();

@@ -43,7 +43,7 @@ typedef struct hl_hint {
 typedef struct hl_open_node {
     uint64_t outer_key;
     const bool *outer_wants_cues;
-    bool is_region, has_layer;
+    bool is_region, has_layer, is_optimizer;
 } hl_open_node;
 
 /* What the span path reads comes first. */

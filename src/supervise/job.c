@@ -48,7 +48,7 @@ static int why_not_runnable(const char *path)
 {
     struct stat info;
     if (stat(path, &info) != 0)
-        return errno == EACCES ? EACCES : ENOENT;
+        return errno == ENOTDIR ? ENOENT : errno;
     if (S_ISDIR(info.st_mode))
         return EISDIR;
     return access(path, X_OK) == 0 ? 0 : EACCES;

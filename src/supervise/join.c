@@ -66,7 +66,7 @@ bool hl_is_last_to_finish(const char *directory, uint64_t run_id)
     hl_strings_free(&names);
     /* Some may not have started yet, also where the directory holds an earlier attempt. */
     uint32_t expected = place_among_launchers().world_size;
-    if (!is_last || (expected && count % expected && count < 2 * (uint64_t)expected))
+    if (!is_last || (expected && count % expected))
         return false;
 
     /* Two that finish together each find the other finished. */

@@ -1,5 +1,8 @@
 #include "tally/stepper.h"
 
+/* A step may run the model on a few batches before its one backward pass. */
+#define LEAST_EVALUATION_BATCHES 4
+
 /* ---- The clock ---- */
 
 /* The time since the last change counts as `past`, which may differ from what it began as. */
@@ -16,12 +19,15 @@ static bool is_in_node(const hl_stepper *stepper)
     return HL_LOAD(stepper->is_in_node);
 }
 
-/* A collective that runs beside the backward pass keeps nobody waiting. */
+/* A collective that runs beside the backward pass keeps nobody waiting. One that stays within the
+ * node that began it, as FSDP's do, is being waited for. */
 static void settle_collectives(hl_stepper *stepper, uint64_t now)
 {
-    uint64_t since = HL_MAX(stepper->collective_since, HL_LOAD(stepper->node_until));
-    if (stepper->collective_depth && !is_in_node(stepper))
-        stepper->clock.of[HL_STEP_COLLECTIVE] += hl_excess(now, since);
+    uint64_t node_until = HL_LOAD(stepper->node_until);
+    if (stepper->collective_depth &&
+        (!is_in_node(stepper) || node_until < stepper->collective_start))
+        stepper->clock.of[HL_STEP_COLLECTIVE] +=
+            hl_excess(now, HL_MAX(stepper->collective_since, node_until));
     stepper->collective_since = now;
 }
 
@@ -79,30 +85,60 @@ static void end_step(hl_stepper *stepper, hl_step_source source, bool joins_late
     stepper->ended |= 1u << source;
 }
 
-/* Takes the batch that has just ended out of the step that is under way. */
-static void leave_out_batch(hl_stepper *stepper, hl_step_track *track)
+/* Takes the untrained batches, which have just ended, out of the step that is under way. */
+static void leave_out_untrained(hl_stepper *stepper, hl_step_track *track)
+{
+    hl_step_figures spent = stepper->untrained.figures;
+    uint64_t start = stepper->untrained.start_ticks;
+    if (start < track->open.start_ticks)
+        return;
+    hl_figures_subtract(&track->open.figures, &spent);
+    memset(&spent.of[HL_STEP_DEVICE], 0, (HL_STEP_FIGURES - HL_STEP_DEVICE) * sizeof(uint64_t));
+    hl_figures_add(&track->mark, &spent);
+    add_gap(track, start, stepper->untrained.end_ticks);
+    track->evaluation_ticks += hl_phases_sum(spent.of);
+    if (track->steps)
+        track->steps->evaluation_ticks = track->evaluation_ticks;
+    if (start == track->open.start_ticks)
+        track->open.start_ticks = stepper->untrained.end_ticks;
+    track->open.longest_self_ticks = track->open.longest_node = 0;
+}
+
+static void take_for_evaluation(hl_stepper *stepper)
+{
+    if (!stepper->untrained.end_ticks)
+        return;
+    leave_out_untrained(stepper, &stepper->tracks[HL_STEPS_OPTIMIZER]);
+    leave_out_untrained(stepper, &stepper->tracks[HL_STEPS_BACKWARD]);
+    stepper->untrained = (hl_step){0};
+}
+
+static void hold_untrained_batch(hl_stepper *stepper)
 {
     const hl_step_track *batch = &stepper->tracks[HL_STEPS_BATCH];
     hl_step_figures spent = stepper->clock;
     hl_figures_subtract(&spent, &batch->mark);
-    hl_figures_add(&track->mark, &spent);
-    hl_figures_subtract(&track->open.figures, &batch->open.figures);
-    add_gap(track, batch->open.start_ticks, stepper->since);
-    track->evaluation_ticks += hl_phases_sum(spent.of);
-    if (track->steps)
-        track->steps->evaluation_ticks = track->evaluation_ticks;
-    if (!memcmp(&track->mark, &stepper->clock, HL_PHASES * sizeof(uint64_t)))
-        track->open.start_ticks = stepper->since;
-    track->open.longest_self_ticks = track->open.longest_node = 0;
+    hl_figures_add(&spent, &batch->open.figures);
+    hl_figures_add(&stepper->untrained.figures, &spent);
+    if (!stepper->untrained.end_ticks)
+        stepper->untrained.start_ticks = batch->open.start_ticks;
+    stepper->untrained.end_ticks = stepper->since;
+    if (++stepper->untrained_count >= LEAST_EVALUATION_BATCHES || stepper->batch_is_frozen)
+        take_for_evaluation(stepper);
 }
 
+/* A fetch with no work after it was the end of a loader. */
 static void end_batch(hl_stepper *stepper)
 {
-    if (!stepper->batch_has_forward && !stepper->batch_has_training)
+    if (!stepper->batch_has_forward && !stepper->batch_has_training) {
+        take_for_evaluation(stepper);
         return;
-    if (!stepper->batch_has_training) {
-        leave_out_batch(stepper, &stepper->tracks[HL_STEPS_OPTIMIZER]);
-        leave_out_batch(stepper, &stepper->tracks[HL_STEPS_BACKWARD]);
+    }
+    if (stepper->batch_has_training) {
+        stepper->untrained = (hl_step){0};
+        stepper->untrained_count = 0;
+    } else {
+        hold_untrained_batch(stepper);
     }
     end_step(stepper, HL_STEPS_BATCH, false);
     stepper->batch_has_forward = stepper->batch_has_training = false;
@@ -151,8 +187,10 @@ static void begin_data(hl_stepper *stepper, uint64_t thread, uint64_t now)
 {
     /* A thread that fetches in the background keeps nobody waiting. */
     if (thread != (stepper->data_depth ? stepper->data_thread : stepper->driver) &&
-        (stepper->data_depth || stepper->driver))
+        (stepper->data_depth || stepper->driver)) {
+        stepper->other_fetcher = thread;
         return;
+    }
     stepper->data_thread = thread;
     if (stepper->data_depth++)
         return;
@@ -168,11 +206,19 @@ static void begin_data(hl_stepper *stepper, uint64_t thread, uint64_t now)
     stepper->optimizer_count = 0;
 }
 
-static void begin_forward(hl_stepper *stepper, uint64_t thread, uint64_t now)
+static void begin_forward(hl_stepper *stepper, bool is_frozen, uint64_t thread, uint64_t now)
 {
     leave_backward(stepper, now);
     change_phase(stepper, stepper->follows_data ? HL_PHASE_FORWARD : stepper->phase,
                  HL_PHASE_FORWARD, now);
+    /* The loop has moved to this thread, whose fetch was taken for one in the background. */
+    if (thread == stepper->other_fetcher && !stepper->tracks[HL_STEPS_BATCH].has_begun) {
+        restart(stepper, &stepper->tracks[HL_STEPS_BATCH]);
+        stepper->batch_has_forward = stepper->batch_has_training = false;
+    }
+    if (!stepper->batch_has_forward)
+        stepper->batch_is_frozen = is_frozen;
+    stepper->other_fetcher = 0;
     stepper->has_forward = stepper->batch_has_forward = true;
     stepper->driver = thread;
 }
@@ -233,8 +279,10 @@ static void update_scale(hl_stepper *stepper, uint64_t now)
         change_phase(stepper, stepper->phase, HL_PHASE_OTHER, now);
         end_step(stepper, HL_STEPS_OPTIMIZER, false);
     }
+    /* After a single optimizer, another may have an update of its own. */
+    if (stepper->has_backward || stepper->optimizer_count > 1)
+        stepper->optimizer_count = 0;
     stepper->has_backward = false;
-    stepper->optimizer_count = 0;
 }
 
 static void reach_boundary(hl_stepper *stepper, uint64_t now)
@@ -259,9 +307,10 @@ static void begin_profiler_step(hl_stepper *stepper, uint64_t now)
 
 static void look_ahead(hl_stepper *stepper)
 {
-    bool is_busy = stepper->data_depth || stepper->optimizer_depth || stepper->compile_depth;
+    bool is_busy = stepper->data_depth || stepper->optimizer_depth;
     HL_STORE(stepper->awaits_model,
-             !is_busy && (!stepper->batch_has_forward || stepper->phase != HL_PHASE_FORWARD));
+             !is_busy && (!stepper->batch_has_forward || stepper->other_fetcher ||
+                          stepper->phase != HL_PHASE_FORWARD));
 }
 
 void hl_stepper_init(hl_stepper *stepper, hl_tally *tally, uint64_t now)
@@ -275,8 +324,8 @@ void hl_stepper_begin(hl_stepper *stepper, hl_cue cue, uint64_t name_hash, uint6
                       uint64_t now)
 {
     /* The compiler runs the model and its backward pass on stand-ins. */
-    if (stepper->compile_depth) {
-        HL_STORE(stepper->compile_depth, stepper->compile_depth + (cue == HL_CUE_COMPILE));
+    if (stepper->compile_depth && (thread == stepper->compiler || cue == HL_CUE_COMPILE)) {
+        stepper->compile_depth += cue == HL_CUE_COMPILE && thread == stepper->compiler;
         return;
     }
     settle_collectives(stepper, now);
@@ -287,12 +336,14 @@ void hl_stepper_begin(hl_stepper *stepper, hl_cue cue, uint64_t name_hash, uint6
         begin_data(stepper, thread, now);
         break;
     case HL_CUE_COMPILE:
-        HL_STORE(stepper->compile_depth, 1);
+        stepper->compile_depth = 1;
+        HL_STORE(stepper->compiler, thread);
         stepper->compile_since = now;
         /* fall through */
     case HL_CUE_MODEL:
+    case HL_CUE_FROZEN_MODEL:
         if (stepper->awaits_model && !is_in_node(stepper))
-            begin_forward(stepper, thread, now);
+            begin_forward(stepper, cue == HL_CUE_FROZEN_MODEL, thread, now);
         break;
     case HL_CUE_BACKWARD:
         begin_backward(stepper, now);
@@ -311,6 +362,8 @@ void hl_stepper_begin(hl_stepper *stepper, hl_cue cue, uint64_t name_hash, uint6
         update_scale(stepper, now);
         break;
     case HL_CUE_COLLECTIVE:
+        if (!stepper->collective_depth)
+            stepper->collective_start = now;
         HL_STORE(stepper->collective_depth, stepper->collective_depth + 1);
         break;
     case HL_CUE_PROFILER_STEP:
@@ -328,10 +381,11 @@ void hl_stepper_end(hl_stepper *stepper, hl_cue cue, uint64_t thread, uint64_t n
     settle_collectives(stepper, now);
     if (cue == HL_CUE_COLLECTIVE && stepper->collective_depth) {
         HL_STORE(stepper->collective_depth, stepper->collective_depth - 1);
-    } else if (stepper->compile_depth) {
-        HL_STORE(stepper->compile_depth, stepper->compile_depth - (cue == HL_CUE_COMPILE));
-        if (!stepper->compile_depth)
+    } else if (stepper->compile_depth && thread == stepper->compiler) {
+        if (cue == HL_CUE_COMPILE && !--stepper->compile_depth) {
             stepper->clock.of[HL_STEP_COMPILE] += hl_excess(now, stepper->compile_since);
+            HL_STORE(stepper->compiler, 0);
+        }
     } else if (cue == HL_CUE_DATA && stepper->data_depth && thread == stepper->data_thread) {
         if (!--stepper->data_depth) {
             change_phase(stepper, stepper->phase, phase_at_rest(stepper), now);
@@ -366,6 +420,7 @@ void hl_stepper_finish(hl_stepper *stepper, uint64_t last_span_end)
         reach_boundary(stepper, last_span_end);
         end_batch(stepper);
     }
+    take_for_evaluation(stepper);
     look_ahead(stepper);
 }
 

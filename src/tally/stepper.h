@@ -9,9 +9,10 @@
 typedef enum hl_cue {
     HL_CUE_NONE,
     HL_CUE_DATA,
-    HL_CUE_MODEL,    /* an operator that only a model runs; it has no end */
-    HL_CUE_BACKWARD, /* one node of a backward pass */
-    HL_CUE_REDUCED,  /* DDP has waited for a bucket of gradients; it has no end */
+    HL_CUE_MODEL,        /* an operator that only a model runs; it has no end */
+    HL_CUE_FROZEN_MODEL, /* the same with gradients off */
+    HL_CUE_BACKWARD,     /* one node of a backward pass */
+    HL_CUE_REDUCED,      /* DDP has waited for a bucket of gradients; it has no end */
     HL_CUE_ZERO_GRAD,
     HL_CUE_OPTIMIZER,
     HL_CUE_SCALER, /* the gradient scaler's update, after a step or in its place; no end */
@@ -22,7 +23,8 @@ typedef enum hl_cue {
 
 static inline bool hl_cue_has_end(hl_cue cue)
 {
-    return cue != HL_CUE_MODEL && cue != HL_CUE_REDUCED && cue != HL_CUE_SCALER;
+    return cue != HL_CUE_MODEL && cue != HL_CUE_FROZEN_MODEL && cue != HL_CUE_REDUCED &&
+           cue != HL_CUE_SCALER;
 }
 
 #define HL_MOST_OPTIMIZERS 8
@@ -56,15 +58,20 @@ typedef struct hl_stepper {
     uint32_t ended; /* a bit for each source whose step ended; the owner clears it */
 
     hl_step_figures clock; /* all host time so far, up to `since` */
-    uint64_t since, compile_since, collective_since;
+    uint64_t since, compile_since, collective_since, collective_start;
+    uint64_t compiler; /* the thread that is compiling, or zero */
     uint32_t data_depth, optimizer_depth, compile_depth, collective_depth;
     uint64_t driver, data_thread; /* the thread that runs the model, and the one waiting for data */
+    uint64_t other_fetcher;       /* a thread that fetched a batch while another was the driver */
     hl_phase before_zero_grad;
     bool follows_data;              /* the time since `since` is forward if the model runs next */
     bool has_forward, has_backward; /* since the last backward pass; since the last optimizer */
     bool has_closure, is_in_closure;
 
-    bool batch_has_forward, batch_has_training;
+    bool batch_has_forward, batch_has_training, batch_is_frozen;
+    hl_step untrained; /* the latest batches with no training, until it is known what they were */
+    uint64_t untrained_count;
+
     uint64_t optimizer;                      /* tells the one that is stepping from the others */
     uint64_t optimizers[HL_MOST_OPTIMIZERS]; /* those of the latest step, while another may join */
     size_t optimizer_count;

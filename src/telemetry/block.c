@@ -1,6 +1,7 @@
 /* hotlap_telemetry_*: a watch on one GPU and the host, through this process's one sampler. */
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/options.h"
 #include "tally/meter.h"
 #include "telemetry/cuda.h"
 #include "telemetry/sampler.h"
@@ -209,18 +210,11 @@ double hotlap_telemetry_latest(hotlap_telemetry *block, hotlap_figure figure, co
 static hotlap_status take_options(const hotlap_telemetry_options *given,
                                   hotlap_telemetry_options *options)
 {
-    *options = (hotlap_telemetry_options){0};
-    if (!given)
-        return HOTLAP_OK;
-    if (given->struct_size < sizeof given->struct_size)
-        return HL_FAIL(HOTLAP_ERR_ARGUMENT, "set struct_size to sizeof(hotlap_telemetry_options)");
-    memcpy(options, given, HL_MIN(given->struct_size, sizeof *options));
-    bool is_known = !(options->flags & ~(uint64_t)KNOWN_FLAGS);
-    for (size_t at = sizeof *options; at < given->struct_size; at++)
-        is_known = is_known && !((const char *)given)[at];
-    return is_known ? HOTLAP_OK
-                    : HL_FAIL(HOTLAP_ERR_ARGUMENT,
-                              "libhotlap " HOTLAP_VERSION " does not know all of these options");
+    HL_TRY(hl_take_options(given, options, sizeof *options, "hotlap_telemetry_options"));
+    if (options->flags & ~(uint64_t)KNOWN_FLAGS)
+        return HL_FAIL(HOTLAP_ERR_ARGUMENT,
+                       "libhotlap " HOTLAP_VERSION " does not know all of these flags");
+    return HOTLAP_OK;
 }
 
 static void wait_for_queued_work(const hotlap_telemetry *block)

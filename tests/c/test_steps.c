@@ -73,7 +73,7 @@ static void device_time_follows_its_launch_however_late_it_comes(void **state)
         for (size_t batch = 0; batch < HL_COUNT(launches); batch++) {
             span(&run, HL_CUE_DATA, 10);
             launches[batch] = run.now + 5;
-            span(&run, HL_CUE_MODEL, 20);
+            span(&run, batch % 10 < 7 ? HL_CUE_MODEL : HL_CUE_FROZEN_MODEL, 20);
             if (!is_late)
                 hl_stepper_add_device_time(&run.stepper, HL_PHASE_FORWARD, launches[batch], 7,
                                            false);
@@ -94,7 +94,7 @@ static void device_time_follows_its_launch_however_late_it_comes(void **state)
     }
 }
 
-static void a_collective_beside_backward_nodes_is_no_wait(void **state)
+static void a_collective_is_a_wait_unless_backward_nodes_run_beside_it(void **state)
 {
     (void)state;
     loop run;
@@ -108,6 +108,12 @@ static void a_collective_beside_backward_nodes_is_no_wait(void **state)
     span(&run, HL_CUE_OPTIMIZER, 5);
     const uint64_t *of = read_loop(&run)->all.of;
     assert_true(of[HL_STEP_COLLECTIVE] == 30 && of[HL_PHASE_BACKWARD] == 140);
+
+    hl_stepper_begin(&run.stepper, HL_CUE_BACKWARD, 0, 1, run.now++);
+    span(&run, HL_CUE_COLLECTIVE, 500);
+    hl_stepper_end(&run.stepper, HL_CUE_BACKWARD, 1, run.now);
+    span(&run, HL_CUE_OPTIMIZER, 5);
+    assert_int_equal(read_loop(&run)->all.of[HL_STEP_COLLECTIVE], 530);
     close_loop(&run);
 }
 
@@ -151,7 +157,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(warm_up_ends_where_the_steps_settle),
         cmocka_unit_test(device_time_follows_its_launch_however_late_it_comes),
-        cmocka_unit_test(a_collective_beside_backward_nodes_is_no_wait),
+        cmocka_unit_test(a_collective_is_a_wait_unless_backward_nodes_run_beside_it),
         cmocka_unit_test(any_cues_in_any_order_give_figures_that_add_up),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -47,7 +47,9 @@ def read_back(directory, plan):
 
 
 def assert_nothing_is_made_up(recorded, plan):
-    assert all(count <= EVERYTHING[name] for name, count in counts(recorded).items()), plan
+    found = counts(recorded)
+    assert sum(found.values()) <= sum(EVERYTHING.values()), (plan, found)
+    assert all(found.get(name, 0) <= count for name, count in EVERYTHING.items()), (plan, found)
 
 
 @pytest.mark.parametrize("length", LENGTHS)

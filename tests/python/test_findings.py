@@ -7,7 +7,7 @@ import pytest
 from gpu_doubles import GIB, MIB, Machine, put, turn
 from support import flowed, hotlap, record, report, script
 from trace_support import corpus, event, kernel, launch, op, write_trace, zone
-from training_support import MS, finding, finding_ids, profile_each, program
+from training_support import LOOPBACK, MS, TORCHRUN, finding, finding_ids, profile_each, program
 
 LOOP = """
     model = small({forward}); optimizer = sgd(model); kept = []
@@ -31,6 +31,7 @@ def reports():
             "too few workers": loop(data=0.04, workers=1),
             "stall": loop(after="if at == 21:\n            with hotlap.zone('save'): time.sleep(2)"),
             "leak": loop(after="kept.append(torch.ones(1 << 20))"),
+            "late leak": loop(after="if at > 12: kept.append(torch.ones(1 << 20))"),
             "cache": loop(after="if at < 10: kept.append(torch.ones(4 << 20))"),
             "both": loop(data=0.02, after="if at == 21: time.sleep(2)"),
         }
@@ -57,6 +58,7 @@ def test_slow_steps(reports):
 def test_memory_growth(reports):
     evidence = finding(reports["leak"], "memory_growth")["evidence"]
     assert evidence["bytes_per_step"] == pytest.approx(4 * MIB, rel=0.2)
+    assert finding(reports["late leak"], "memory_growth")
     assert not finding(reports["cache"], "memory_growth")
 
 
@@ -168,6 +170,24 @@ def test_a_kill_by_the_kernel_is_out_of_memory(kills):
         assert recorded["findings"][0]["evidence"]["step"] == 3
 
 
+@pytest.mark.parametrize("launcher", ["torchrun", "spawn"])
+def test_a_killed_rank_is_named_though_its_launcher_only_fails(launcher):
+    source = program("""
+        def work(rank):
+            torch.distributed.init_process_group(
+                "gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=2)
+            hotlap.step()
+            os.kill(os.getpid(), 9) if rank else time.sleep(100)
+        if "RANK" in os.environ:
+            work(int(os.environ["RANK"]))
+        elif __name__ == "__main__":
+            torch.multiprocessing.spawn(work, nprocs=2)
+    """)
+    command = TORCHRUN if launcher == "torchrun" else [sys.executable]
+    [found] = record(*command, source, status=1, env=LOOPBACK)["findings"]
+    assert found["message"].startswith("Killed by SIGKILL on rank 1 in step 1")
+
+
 def test_a_real_failed_allocation_names_the_rank_the_step_and_the_line():
     source = program("""
         def work(rank):
@@ -180,7 +200,7 @@ def test_a_real_failed_allocation_names_the_rank_the_step_and_the_line():
         if __name__ == "__main__":
             torch.multiprocessing.spawn(work, nprocs=2)
     """)
-    recorded = record(sys.executable, source, status=1, env={"GLOO_SOCKET_IFNAME": "lo"})
+    recorded = record(sys.executable, source, status=1, env=LOOPBACK)
     evidence = finding(recorded, "out_of_memory")["evidence"]
     assert (evidence["rank"], evidence["step"], evidence["requested_bytes"]) == (1, 4, 1 << 60)
     with open(evidence["file"]) as file:

@@ -66,6 +66,24 @@ CASES = {
             except RuntimeError:
                 time.sleep(0.3)
     """,
+    "odd outputs": """
+        import dataclasses
+        @dataclasses.dataclass
+        class Touchy:
+            unset: int = dataclasses.field(init=False)
+            def __getattr__(self, name):
+                raise KeyError(name)
+        class Net(nn.Module):
+            def forward(self, x):
+                return x, [[0] * 1000] * 1000, Touchy()
+        Net()(x)
+    """,
+    "parts": """
+        model = nn.ModuleDict({"first": nn.Flatten(), "last": nn.Linear(4, 4)})
+        model.last(model.first(x))
+        model["added"] = nn.Linear(4, 1)
+        model.added(x)
+    """,
     "lazy": "nn.Sequential(nn.LazyLinear(3))(x)",
 }
 
@@ -137,6 +155,15 @@ def test_models_are_told_apart(reports):
     ]  # fmt: skip
 
 
+def test_an_output_that_cannot_be_looked_through_is_measured_as_far_as_it_can(reports):
+    assert by_name(reports["odd outputs"])[""]["activation_bytes"] == 32
+
+
+def test_parts_that_are_called_or_added_from_outside_have_the_models_names(reports):
+    calls = {name: row["count"] for name, row in by_name(reports["parts"]).items()}
+    assert calls == {"": 0, "first": 1, "last": 1, "added": 1}
+
+
 def test_a_layer_that_raises_ends_there(reports):
     model = by_name(reports["raising"])[""]
     assert model["count"] == 2
@@ -167,6 +194,9 @@ UNCHANGED = """
         for _ in range(3):
             train_on(x, model, optimizer)
             losses.append(model(x).sum().item().hex())
+    in_place = nn.Sequential(nn.Linear(4, 4), nn.ReLU())
+    in_place.compile(backend=backend, fullgraph=True)
+    in_place(x)
     output = eager(x)
     alive = [weakref.ref(output), weakref.ref(eager)]
     del output, eager
@@ -180,7 +210,7 @@ def test_results_graphs_and_lifetimes_are_as_without_layers():
     ours = hotlap("run", "-q", "-o", "run", "--layers", sys.executable, source)
     assert (ours.stdout, ours.stderr) == (plain.stdout, plain.stderr)
     assert json.loads(plain.stdout)[2] == [True, True]
-    compiled = [row for row in report("run")["layers"] if row["model"] != "Net"]
+    compiled = [row for row in report("run")["layers"] if row["model"].startswith("Net#")]
     assert [(row["type"], row["count"]) for row in compiled] == [("OptimizedModule", 6)] * 2
     assert all(row["backward_ns"] > 0 for row in compiled)
 

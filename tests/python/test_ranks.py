@@ -7,10 +7,7 @@ from pathlib import Path
 
 import pytest
 from support import HOTLAP, PATIENCE, SCENARIOS, WRONG_CLOCK, execute, flowed, hotlap, record, report, script
-from training_support import MS, finding, finding_ids, program
-
-TORCHRUN = (sys.executable, "-m", "torch.distributed.run")
-LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": 1}
+from training_support import LOOPBACK, MS, TORCHRUN, finding, finding_ids, program
 
 DDP = """
     import torch.distributed as dist
@@ -47,11 +44,10 @@ def assert_rank_1_is_slow(recorded):
 
 def test_torchrun_needs_nothing_more_and_the_slow_rank_is_named():
     source = program(from_variables("RANK", "WORLD_SIZE"))
-    launcher = (*TORCHRUN, "--nproc-per-node=2", "--rdzv-backend=c10d", "--local-addr=127.0.0.1")
     # Under srun, the launcher has a rank's variables too.
     slurm = {"SLURM_PROCID": 5, "SLURM_STEP_NUM_TASKS": 6}
     recorded = record(
-        *launcher, "--rdzv-endpoint=127.0.0.1:0", source, flags=["--layers"], env=LOOPBACK | slurm
+        *TORCHRUN, source, flags=["--layers"], env=LOOPBACK | slurm
     )
     assert_rank_1_is_slow(recorded)
     assert not recorded["warnings"]

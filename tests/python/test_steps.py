@@ -4,7 +4,7 @@ import json
 import sys
 
 import pytest
-from support import counts, flowed, hotlap, record, report, script
+from support import counts, execute, flowed, hotlap, record, report, script
 from trace_support import corpus
 from training_support import MS, profile_each, program, train
 
@@ -69,6 +69,25 @@ LOOPS = {
                 for batch in DataLoader(Samples(5, 0.06)):
                     model(batch)
     """),
+    "two batches for one backward pass": ("optimizer", 4, """
+        model = small(0.02); optimizer = sgd(model); batches = iter(DataLoader(Samples(8)))
+        for _ in range(4):
+            (model(next(batches)).sum() + model(next(batches)).sum()).backward(); optimizer.step()
+    """),
+    "validation with gradients": ("optimizer", 4, """
+        model = small(); optimizer = sgd(model)
+        for epoch in range(2):
+            for batch in DataLoader(Samples(2)):
+                train_on(batch, model, optimizer)
+            for batch in DataLoader(Samples(2, 0.15)):
+                model(batch)
+    """),
+    "inference on another thread": ("batch", 5, """
+        import threading
+        model = small(); model(x)
+        thread = threading.Thread(target=lambda: [model(each) for each in DataLoader(Samples(5))])
+        thread.start(); thread.join()
+    """),
     "inference": ("batch", 8, """
         model = small()
         with torch.no_grad():
@@ -132,6 +151,11 @@ PACED = {
                 loss = model(batch).sum(); optimizer.zero_grad(); loss.backward()
             optimizer.step(closure)
     """,
+    "measured": """
+        model = small(0.02); optimizer = sgd(model); samples = Samples(6, 0.01)
+        for _, batch in hotlap.measured_iter(samples[at] for at in range(6)):
+            train_on(batch, model, optimizer)
+    """,
     "none": "torch.ones(3).sum()",
     "one": "model = small(); train_on(x, model, sgd(model))",
 }
@@ -159,6 +183,7 @@ def quickest_steady_ms(steps, phase):
     [
         ("paced", {"data": 10, "forward": 20, "backward": 30, "optimizer": 40, "other": 50}),
         ("paced closure", {"data": 10, "forward": 20, "backward": 30, "optimizer": 0, "other": 0}),
+        ("measured", {"data": 10, "forward": 20}),
     ],
 )
 def test_each_phase_has_the_time_that_was_planted_in_it(reports, name, planted):
@@ -166,8 +191,13 @@ def test_each_phase_has_the_time_that_was_planted_in_it(reports, name, planted):
         assert ms * 0.99 <= quickest_steady_ms(reports[name]["steps"], phase) < ms + 9, phase
 
 
-def test_validation_is_in_no_step(reports):
-    steps = reports["validation"]["steps"]
+def test_a_batch_that_a_later_backward_pass_uses_is_no_validation(reports):
+    assert reports["two batches for one backward pass"]["steps"]["evaluation_ns"] == 0
+
+
+@pytest.mark.parametrize("name", ["validation", "validation with gradients"])
+def test_validation_is_in_no_step(reports, name):
+    steps = reports[name]["steps"]
     assert steps["evaluation_ns"] >= 600 * MS
     assert steps["phases_ns"]["data"] < 250 * MS
 
@@ -245,6 +275,28 @@ def test_compilation_is_warm_up_and_makes_no_steps_of_its_own():
     assert steps["warmup_count"] >= 3
     assert 0 == steps["steady"]["compile_ns"] < steps["compile_ns"] <= steps["phases_ns"]["forward"]
     assert "compiling" in hotlap("report", "run").stdout
+
+
+def test_a_compiled_optimizer_ends_steps_and_a_profile_does_not_recompile_it():
+    if not hasattr(pytest.importorskip("torch").compiler, "is_compiling"):
+        pytest.skip("this PyTorch does not mark compiled regions")
+    source = program("""
+        model = small(); optimizer = torch.optim.Adam(model.parameters())
+        step = torch.compile(lambda: optimizer.step(), backend="eager")
+        def train():
+            for at in range(12):
+                model(x).sum().backward()
+                if at % 4 == 3:
+                    step()
+        train()
+        torch._dynamo.config.error_on_recompile = True
+        with hotlap.profile(quiet=True):
+            train()
+        train()
+    """)
+    execute(sys.executable, source)
+    steps = record(sys.executable, source)["steps"]
+    assert (steps["source"], steps["count"]) == ("optimizer", 9)
 
 
 def test_a_long_run_keeps_its_history_and_its_slowest_steps():

@@ -7,6 +7,9 @@ import textwrap
 from support import check_report, execute, record, script
 
 MS = 1_000_000
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": 1}
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+TORCHRUN += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
 
 # Time is spent asleep, so that a busy machine changes it little.
 PRELUDE = """
