@@ -1,5 +1,8 @@
 #include "read/telemetry.h"
 
+#include "base/hash.h"
+#include "base/sort.h"
+#include "tally/history.h"
 #include "tally/meter.h"
 
 #include <string.h>
@@ -46,25 +49,49 @@ static hotlap_status fail_damaged(const char *path)
                    path);
 }
 
+uint64_t hl_device_key(const hl_metered *device)
+{
+    const char *uuid = device->meter.uuid;
+    uint64_t host = hl_hash_bytes(device->host, strlen(device->host), 0);
+    return host ^ hl_hash_bytes(uuid, strlen(uuid), 1 + (device->meter.flags & HL_METER_IS_HOST));
+}
+
+/* They are merged as they come: a thousand launchers' histories would not fit in memory. */
+static hotlap_status add_history(hl_telemetry *telemetry, uint64_t device,
+                                 const hl_history_block *block)
+{
+    const char *space = strchr(block->name, ' '), *name = space ? space + 1 : block->name;
+    uint64_t key = (device ^ hl_hash_bytes(name, strlen(name), 3)) | 1;
+    uint64_t place = hl_map_get(&telemetry->history_places, key);
+    if (place) {
+        hl_sampled *same = &telemetry->histories.items[place - 1];
+        hl_history_merge(&same->block, block);
+        same->is_partial = strstr(name, "the job") != NULL;
+        return HOTLAP_OK;
+    }
+    hl_sampled *added = HL_APPEND(telemetry->histories);
+    if (!added || !hl_map_put(&telemetry->history_places, key, telemetry->histories.count))
+        return HL_FAIL_MEMORY();
+    *added = (hl_sampled){.device = device, .block = *block};
+    hl_copy_text(added->block.name, sizeof added->block.name, name);
+    return HOTLAP_OK;
+}
+
+/* A meter's histories follow it, up to the next meter. */
 static hotlap_status add_meter(hl_telemetry *telemetry, const hl_view *view, const hl_block *block,
                                const char *path)
 {
     const hl_text_block *host = hl_view_text(view, HL_TOPIC_HOST);
-    hl_metered read;
-    hl_copy_text(read.host, sizeof read.host, host ? host->bytes : "");
-    if (!copy_meter(&read.meter, block))
-        return fail_damaged(path);
-
-    hl_metered *same = find_same(telemetry, &read);
-    if (same) {
-        hl_meter_merge(&same->meter, &read.meter);
-        return HOTLAP_OK;
-    }
-    hl_metered *added = read.meter.flags & HL_METER_IS_HOST ? HL_APPEND(telemetry->hosts)
-                                                            : HL_APPEND(telemetry->gpus);
+    hl_metered *added = HL_APPEND(telemetry->unmerged);
     if (!added)
         return HL_FAIL_MEMORY();
-    *added = read;
+    hl_copy_text(added->host, sizeof added->host, host ? host->bytes : "");
+    if (!copy_meter(&added->meter, block))
+        return fail_damaged(path);
+
+    const hl_block *next = hl_view_next(view, block, HL_BLOCK_METER);
+    while ((block = hl_view_next(view, block, HL_BLOCK_HISTORY)) && (!next || block < next))
+        HL_TRY(add_history(telemetry, hl_device_key(added), (const hl_history_block *)block));
     return HOTLAP_OK;
 }
 
@@ -82,12 +109,61 @@ hotlap_status hl_telemetry_add_file(hl_telemetry *telemetry, const hl_view *view
     return HOTLAP_OK;
 }
 
+static bool started_earlier(const void *left, const void *right)
+{
+    const hl_metered *a = *(const hl_metered *const *)left, *b = *(const hl_metered *const *)right;
+    int order = strverscmp(a->host, b->host);
+    return order ? order < 0 : a->meter.start_unix_ns < b->meter.start_unix_ns;
+}
+
+static bool merge_meter(hl_telemetry *telemetry, const hl_metered *read)
+{
+    hl_metered *same = find_same(telemetry, read);
+    if (same) {
+        hl_meter_merge(&same->meter, &read->meter);
+        return true;
+    }
+    hl_metered *added = read->meter.flags & HL_METER_IS_HOST ? HL_APPEND(telemetry->hosts)
+                                                             : HL_APPEND(telemetry->gpus);
+    if (added)
+        *added = *read;
+    return added != NULL;
+}
+
+hotlap_status hl_telemetry_finish(hl_telemetry *telemetry)
+{
+    size_t count = telemetry->unmerged.count;
+    const hl_metered **order = calloc(count + 1, sizeof(hl_metered *));
+    for (size_t at = 0; order && at < count; at++)
+        order[at] = &telemetry->unmerged.items[at];
+    bool is_whole = order && hl_sort(order, count, sizeof(hl_metered *), started_earlier);
+    for (size_t at = 0; is_whole && at < count; at++)
+        is_whole = merge_meter(telemetry, order[at]);
+    free(order);
+    HL_VECTOR_FREE(telemetry->unmerged);
+    hl_map_free(&telemetry->history_places);
+    return is_whole ? HOTLAP_OK : HL_FAIL_MEMORY();
+}
+
+static void forget_until(hl_history_block *block, uint64_t unix_ns)
+{
+    hl_history *history = &block->history;
+    for (size_t at = 0; at < HL_HISTORY_BUCKETS; at++)
+        if (block->start_unix_ns + (at + 1) * history->bucket_ns <= unix_ns)
+            history->buckets[at] = (hl_history_bucket){0};
+}
+
 static void subtract_all(hl_telemetry *later, const hl_metered_list *earlier)
 {
     HL_EACH (before, *earlier) {
         hl_metered *same = find_same(later, before);
         if (same)
             hl_meter_subtract(&same->meter, &before->meter);
+        uint64_t device = hl_device_key(before);
+        HL_EACH (sampled, later->histories)
+            if (sampled->device == device)
+                forget_until(&sampled->block,
+                             before->meter.start_unix_ns + before->meter.duration_ns);
     }
 }
 
@@ -101,4 +177,7 @@ void hl_telemetry_free(hl_telemetry *telemetry)
 {
     HL_VECTOR_FREE(telemetry->gpus);
     HL_VECTOR_FREE(telemetry->hosts);
+    HL_VECTOR_FREE(telemetry->histories);
+    HL_VECTOR_FREE(telemetry->unmerged);
+    hl_map_free(&telemetry->history_places);
 }

@@ -19,14 +19,37 @@ static void double_the_buckets(hl_history *history)
     history->bucket_ns *= 2;
 }
 
-void hl_history_add(hl_history *history, double value, uint64_t at_ns)
+static void add_bucket(hl_history *history, hl_history_bucket added, uint64_t at_ns)
 {
     if (!history->bucket_ns)
         history->bucket_ns = FIRST_BUCKET_NS;
     while (at_ns / history->bucket_ns >= HL_HISTORY_BUCKETS)
         double_the_buckets(history);
     hl_history_bucket *bucket = &history->buckets[at_ns / history->bucket_ns];
-    *bucket = merged(*bucket, (hl_history_bucket){1, (float)value, (float)value, (float)value});
+    *bucket = merged(*bucket, added);
+}
+
+void hl_history_add(hl_history *history, double value, uint64_t at_ns)
+{
+    add_bucket(history, (hl_history_bucket){1, (float)value, (float)value, (float)value}, at_ns);
+}
+
+static void add_history(hl_history *sum, const hl_history *other, uint64_t offset_ns)
+{
+    for (size_t at = 0; at < HL_HISTORY_BUCKETS; at++)
+        if (other->buckets[at].count)
+            add_bucket(sum, other->buckets[at],
+                       offset_ns + at * other->bucket_ns + other->bucket_ns / 2);
+}
+
+void hl_history_merge(hl_history_block *sum, const hl_history_block *other)
+{
+    uint64_t start_unix_ns = HL_MIN(sum->start_unix_ns, other->start_unix_ns);
+    hl_history both = {.bucket_ns = HL_MAX(sum->history.bucket_ns, other->history.bucket_ns)};
+    add_history(&both, &sum->history, sum->start_unix_ns - start_unix_ns);
+    add_history(&both, &other->history, other->start_unix_ns - start_unix_ns);
+    sum->start_unix_ns = start_unix_ns;
+    sum->history = both;
 }
 
 void hl_image_add_history(hl_buffer *image, const hl_history *history, const char *name,
