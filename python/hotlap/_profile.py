@@ -136,3 +136,6 @@ class profile:
 
     def key_averages(self) -> KeyAverages:
         return self.report().key_averages()
+
+    def _repr_html_(self) -> str:
+        return self.report()._repr_html_()

@@ -71,6 +71,19 @@ class Report:
 
         return dict(json.loads(self._render("json")))
 
+    def to_html(self) -> str:
+        """The page that `hotlap report --format html` prints."""
+        return self._render("html")
+
+    def _repr_html_(self) -> str:
+        # The frame keeps the page's styles and scripts apart from the notebook's. Single quotes
+        # spare escaping the many double ones in its data.
+        page = self.to_html().replace("&", "&amp;").replace("'", "&#39;")
+        return (
+            f"<iframe title='hotlap report' sandbox='allow-scripts' srcdoc='{page}' "
+            "style='width: 100%; height: 720px; border: 0; resize: vertical'></iframe>"
+        )
+
     @property
     def ops(self) -> list[dict[str, Any]]:
         return list(self.to_dict()["ops"])

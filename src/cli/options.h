@@ -25,7 +25,12 @@ typedef struct hl_command {
     int (*run)(char **argv);
 } hl_command;
 
-extern const hl_command hl_run_command, hl_report_command;
+extern const hl_command hl_run_command, hl_report_command, hl_diff_command;
+
+enum {
+    HL_EXIT_FAILED_CHECK = 1,
+    HL_EXIT_BAD_INPUT = 2
+};
 
 /* Fills `settings` and gives the operands, ending with NULL. Where flags may follow operands, the
  * operands are moved together in `argv`. On --help or bad usage this prints and exits. */

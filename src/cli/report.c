@@ -1,18 +1,11 @@
 /* hotlap report */
+#include "cli/deliver.h"
 #include "cli/options.h"
 #include "cli/progress.h"
 #include "read/directory.h"
 #include "render/render.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <signal.h>
-#include <sys/stat.h>
 #include <unistd.h>
-
-enum {
-    EXIT_BAD_INPUT = 2
-};
 
 typedef struct report_settings {
     hl_style style;
@@ -23,7 +16,7 @@ typedef struct report_settings {
 
 static const hl_option options[] = {
     {"format", 0, "FORMAT", hl_parse_text, offsetof(report_settings, format),
-     "text, json or csv; by default as FILE ends, else text"},
+     "text, json, csv, html or prometheus; else as FILE ends"},
     {"output", 'o', "FILE", hl_parse_text, offsetof(report_settings, output),
      "write here instead of to stdout"},
     {"sort", 0, "KEY", hl_parse_sort, offsetof(report_settings, style.sort),
@@ -35,40 +28,6 @@ static const hl_option options[] = {
      "cover only the next seconds of a running job"},
     {0},
 };
-
-/* An earlier report can be made again from its recording. Any other file might not be. */
-static hotlap_status check_replaceable(const char *path)
-{
-    struct stat info;
-    char start[4096];
-    if (stat(path, &info) != 0 || !S_ISREG(info.st_mode) || !info.st_size ||
-        (hl_read_text(path, start, sizeof start) > 0 && hl_looks_like_report(start)))
-        return HOTLAP_OK;
-    return HL_FAIL(HOTLAP_ERR_IO,
-                   "%s exists and is not a hotlap report, so it is left alone. Choose another "
-                   "name, or remove it",
-                   path);
-}
-
-static bool write_all(int fd, const hl_buffer *text)
-{
-    for (size_t done = 0; done < text->size;) {
-        ssize_t length = TEMP_FAILURE_RETRY(write(fd, text->bytes + done, text->size - done));
-        if (length < 0)
-            return false;
-        done += (size_t)length;
-    }
-    return true;
-}
-
-static hotlap_status deliver(const char *path, const hl_buffer *text)
-{
-    signal(SIGXFSZ, SIG_IGN);
-    int fd = path ? open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666) : STDOUT_FILENO;
-    if (fd >= 0 && write_all(fd, text) && close(fd) == 0)
-        return HOTLAP_OK;
-    return HL_FAIL_ERRNO("cannot write the report to %s", path ? path : "stdout");
-}
 
 static hotlap_status load(hl_profile *profile, const report_settings *settings, char **operands)
 {
@@ -99,7 +58,8 @@ static hotlap_status report(report_settings *settings, char **operands)
     else if (settings->output)
         settings->style.format = hl_format_for_file(settings->output);
     if (settings->output)
-        HL_TRY(check_replaceable(settings->output));
+        HL_TRY(hl_check_replaceable(settings->output));
+    settings->style.path = settings->output;
     hl_style_for_output(&settings->style, settings->output ? -1 : STDOUT_FILENO);
 
     hl_profile profile;
@@ -108,7 +68,9 @@ static hotlap_status report(report_settings *settings, char **operands)
     hotlap_status status = hl_render(&profile, &settings->style, &text);
     hl_profile_free(&profile);
     if (status == HOTLAP_OK)
-        status = deliver(settings->output, &text);
+        status = settings->style.format == HL_FORMAT_PROMETHEUS && settings->output
+                     ? hl_deliver_whole(settings->output, &text)
+                     : hl_deliver(settings->output, &text);
     hl_buffer_free(&text);
     return status;
 }
@@ -120,7 +82,7 @@ static int report_command(char **argv)
     if (report(&settings, operands) == HOTLAP_OK)
         return 0;
     hl_say("%s", hl_error());
-    return EXIT_BAD_INPUT;
+    return HL_EXIT_BAD_INPUT;
 }
 
 const hl_command hl_report_command = {
@@ -128,6 +90,6 @@ const hl_command hl_report_command = {
     .operands = "[PATH...]",
     .summary = "Report on recordings or PyTorch traces; by default the newest recording.",
     .options = options,
-    .usage_exit_status = EXIT_BAD_INPUT,
+    .usage_exit_status = HL_EXIT_BAD_INPUT,
     .run = report_command,
 };

@@ -1,4 +1,5 @@
 /* hotlap run: the main thread looks after the job, and a second one after the recording. */
+#include "cli/metrics_file.h"
 #include "cli/options.h"
 #include "read/load.h"
 #include "render/escape.h"
@@ -19,6 +20,7 @@
 typedef struct run_settings {
     hl_keeper_options recording;
     hl_style style;
+    hl_metrics_file metrics;
     bool is_quiet, has_no_ops, has_no_kernels, has_layers;
 } run_settings;
 
@@ -73,6 +75,8 @@ static const hl_option options[] = {
     {"timeline-size", 0, "SIZE", parse_timeline_size,
      offsetof(run_settings, recording.timeline_bytes),
      "disk for the timeline; 256M by default, 0 for none"},
+    {"prometheus", 0, "FILE", hl_parse_text, offsetof(run_settings, metrics.path),
+     "keep metrics here, for node_exporter's textfile collector"},
     {0},
 };
 
@@ -100,6 +104,7 @@ static void finish_recording(run_state *run)
 {
     if (hl_keeper_close(&run->keeper, &run->end) != HOTLAP_OK)
         hl_say("could not finish the recording: %s", hl_error());
+    hl_metrics_file_finish(&run->settings.metrics, run->keeper.claim.path.text);
     if (!run->settings.is_quiet &&
         (!run->settings.recording.joins ||
          hl_is_last_to_finish(run->keeper.claim.path.text, run->keeper.run_id)))
@@ -113,6 +118,7 @@ static void *keep_recording(void *argument)
         poll(&(struct pollfd){run->ended_fd, POLLIN, 0}, 1, (int)(pause_ns / HL_NS_PER_MS) + 1);
         if (HL_ACQUIRE(run->has_ended))
             break;
+        hl_metrics_file_tend(&run->settings.metrics, run->keeper.claim.path.text);
     }
     finish_recording(run);
     eventfd_write(run->reported_fd, 1);
@@ -181,7 +187,8 @@ static int run_command(char **argv)
     int refusal = hl_check_command(command[0]);
     if (refusal)
         return fail(refusal);
-    if (hl_job_hold_signals(&run.job) != HOTLAP_OK)
+    if (hl_metrics_file_check(&run.settings.metrics) != HOTLAP_OK ||
+        hl_job_hold_signals(&run.job) != HOTLAP_OK)
         return fail(HL_EXIT_OWN_FAILURE);
 
     hotlap_status recording = prepare_recording(&run);

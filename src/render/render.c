@@ -17,6 +17,8 @@ static const struct {
     [HL_FORMAT_TEXT] = {"text", ".txt", HL_TEXT_START, hl_render_text},
     [HL_FORMAT_JSON] = {"json", ".json", HL_JSON_START, hl_render_json},
     [HL_FORMAT_CSV] = {"csv", ".csv", HL_CSV_START, hl_render_csv},
+    [HL_FORMAT_HTML] = {"html", ".html", HL_HTML_START, hl_render_html},
+    [HL_FORMAT_PROMETHEUS] = {"prometheus", ".prom", HL_PROMETHEUS_START, hl_render_prometheus},
     [HL_FORMAT_TABLE] = {NULL, NULL, NULL, hl_render_table},
 };
 
@@ -28,8 +30,8 @@ hotlap_status hl_parse_format(const char *name, hl_format *format)
             return HOTLAP_OK;
         }
     }
-    return HL_FAIL(HOTLAP_ERR_ARGUMENT, "unknown format '%s'. The formats are text, json, csv",
-                   name);
+    return HL_FAIL(HOTLAP_ERR_ARGUMENT,
+                   "unknown format '%s'. The formats are text, json, csv, html, prometheus", name);
 }
 
 hl_format hl_format_for_file(const char *path)

@@ -1,4 +1,4 @@
-/* Reports as text, JSON and CSV. */
+/* Reports as text, JSON, CSV, HTML and Prometheus metrics. */
 #ifndef HL_RENDER_RENDER_H
 #define HL_RENDER_RENDER_H
 
@@ -10,6 +10,8 @@ typedef enum hl_format {
     HL_FORMAT_TEXT,
     HL_FORMAT_JSON,
     HL_FORMAT_CSV,
+    HL_FORMAT_HTML,
+    HL_FORMAT_PROMETHEUS,
     HL_FORMAT_TABLE /* the text report's operator table alone; it has no name on the command line */
 } hl_format;
 
@@ -23,6 +25,8 @@ typedef struct hl_style {
     /* For text. */
     size_t width;
     bool has_color;
+
+    const char *path; /* of the file that it goes to, or NULL; metrics are labelled with its name */
 } hl_style;
 
 /* The error lists the valid names. */
@@ -53,11 +57,15 @@ void hl_leave_plain_locale(hl_locale_switch locale);
 #define HL_TEXT_START "hotlap: "
 #define HL_JSON_START "{\n  \"schema\": "
 #define HL_CSV_START "name,kind,count,"
+#define HL_HTML_START "<!doctype html>\n<!-- A hotlap report"
+#define HL_PROMETHEUS_START "# HELP hotlap_"
 
 void hl_render_text(const hl_report *report, const hl_style *style, hl_buffer *out);
 void hl_render_table(const hl_report *report, const hl_style *style, hl_buffer *out);
 void hl_render_json(const hl_report *report, const hl_style *style, hl_buffer *out);
 void hl_render_csv(const hl_report *report, const hl_style *style, hl_buffer *out);
+void hl_render_html(const hl_report *report, const hl_style *style, hl_buffer *out);
+void hl_render_prometheus(const hl_report *report, const hl_style *style, hl_buffer *out);
 
 static inline size_t hl_rows_shown(const hl_style *style, size_t count, size_t by_default)
 {

@@ -1,0 +1,49 @@
+// Puts the page together.
+
+function themeButton() {
+  const preference = matchMedia("(prefers-color-scheme: dark)");
+  const button = h("button.button", { onclick: () => setDark(button.textContent === "Dark") });
+  function setDark(isDark) {
+    document.documentElement.classList.toggle("dark", isDark);
+    button.textContent = isDark ? "Light" : "Dark";
+  }
+  preference.addEventListener("change", () => setDark(preference.matches));
+  setDark(preference.matches);
+  return button;
+}
+
+// In a notebook's frame, a link to "#id" would load the notebook, and scrollIntoView() move it.
+function jumpButton(section) {
+  const title = section.firstChild;
+  const onclick = () => {
+    title.focus({ preventScroll: true });
+    scrollTo(0, section.offsetTop - document.querySelector("nav").offsetHeight - 10);
+  };
+  return h("button", { onclick }, title.textContent);
+}
+
+const sections = present(
+  [
+    ["findings", "Findings", findingsSection],
+    ["endings", "At the end", endingsSection],
+    ["steps", "Steps", stepsSection],
+    ["ranks", "Ranks", ranksSection],
+    ["gpu", "GPU", gpuSection],
+    ["memory", "Memory and CPU", memorySection],
+    ["flame", "Flame graph", flameSection],
+    ["layers", "Layers", layersSection],
+    ["ops", "Operators", opsSection],
+    ["kernels", "Kernels", kernelsSection],
+    ["counters", "Counters", countersSection],
+    ["notes", "Notes", notesSection],
+  ].map(([id, title, build]) => {
+    const content = build();
+    return content && h("section", { id }, h("h2", { tabindex: -1 }, title), content);
+  }),
+);
+
+if (run.command) document.title = `${run.command.slice(0, 80)} · hotlap`;
+document.body.append(
+  h("nav", h("div", h("b", "hotlap"), h("div.links", sections.map(jumpButton)), themeButton())),
+  h("main", heading(), tiles(), sections, h("footer.note", `Made by hotlap ${run.version}.`)),
+);
