@@ -120,10 +120,11 @@ static void judge_table(hl_diff *diff, hl_diff_table which, double *values)
         }
     }
 
-    /* In single runs, the stall that made the steps vary is in some row too. */
     bool is_single = !hl_diff_has_repeats(diff), is_memory = which == HL_DIFF_MEMORY;
     double least = LEAST_SHARE_OF_TABLE * fmax(sums[HL_BEFORE], sums[HL_AFTER]);
-    if (is_single && (which == HL_DIFF_PHASES || which == HL_DIFF_OPS || which == HL_DIFF_LAYERS))
+    /* A stall that passed for noise in the whole is in some row too. */
+    if (is_single && diff->time.verdict == HL_SAME &&
+        (which == HL_DIFF_PHASES || which == HL_DIFF_OPS || which == HL_DIFF_LAYERS))
         least = fmax(least, diff->time.noise);
     bool is_on_both = side_has(diff, HL_BEFORE, which) && side_has(diff, HL_AFTER, which);
     HL_EACH (row, diff->tables[which].rows) {

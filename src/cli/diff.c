@@ -134,7 +134,7 @@ static int exit_status_of(const hl_diff *diff)
 {
     HL_EACH (run, diff->runs) {
         if (run->failure && !isnan(diff->limit_pct)) {
-            hl_say("the check cannot be made: %s %s", run->path, run->failure);
+            hl_say("the check cannot be made: the run %s %s", run->path, run->failure);
             return HL_EXIT_BAD_INPUT;
         }
     }

@@ -10,11 +10,13 @@ enum {
     DEFAULT_ROWS = 8,
     MOST_FAILURES = 5,
     MOST_CAUSE_COLUMNS = 48,
+    MOST_COMPARED_KERNELS = 64,
     FIGURE_COLUMNS = 46
 };
 
 /* Rows that moved by less than this share of the first are not worth a line. */
 #define LEAST_SHOWN_SHARE 0.01
+#define NEARLY_ALL 0.95
 
 static hl_cell figure_cell(double value, bool is_memory)
 {
@@ -47,7 +49,23 @@ static hl_cell percent_cell(const hl_change *change)
     return cell;
 }
 
-static void add_row_name(hl_buffer *out, hl_diff_table which, const hl_diff_row *row, size_t width)
+/* Told apart from the kernels that changed most. */
+static void add_kernel_name(hl_buffer *out, const hl_diff *diff, const hl_diff_row *row,
+                            size_t width)
+{
+    hl_kernel kernels[MOST_COMPARED_KERNELS] = {{.name = row->name}};
+    size_t count = 1;
+    HL_EACH (other, diff->tables[HL_DIFF_KERNELS].rows) {
+        if (count == HL_COUNT(kernels))
+            break;
+        if (other != row)
+            kernels[count++].name = other->name;
+    }
+    hl_add_distinct_kernel_name(out, kernels, count, 0, width);
+}
+
+static void add_row_name(hl_buffer *out, const hl_diff *diff, hl_diff_table which,
+                         const hl_diff_row *row, size_t width)
 {
     static const char *const peaks[][2] = {
         {"peak_rss_bytes", "resident"},         {"peak_allocated_bytes", "in tensors"},
@@ -59,7 +77,7 @@ static void add_row_name(hl_buffer *out, hl_diff_table which, const hl_diff_row 
         if (strcmp(name->text, peaks[at][0]) == 0)
             hl_buffer_text(out, peaks[at][1]);
     if (which == HL_DIFF_KERNELS)
-        hl_add_kernel_name(out, name->text, name->length, width);
+        add_kernel_name(out, diff, row, width);
     else if (which == HL_DIFF_LAYERS && !name->length)
         hl_buffer_text(out, name->kind);
     else if (which != HL_DIFF_MEMORY)
@@ -73,7 +91,7 @@ static void add_failures(const hl_page *page, const hl_diff *diff)
     size_t count = 0;
     HL_EACH (run, diff->runs)
         if (run->failure && count++ < MOST_FAILURES)
-            hl_page_paragraph(page, HL_INK_ALERT, "! ", "%s %s.", run->path, run->failure);
+            hl_page_paragraph(page, HL_INK_ALERT, "! ", "The run %s %s.", run->path, run->failure);
     if (count > MOST_FAILURES)
         hl_page_paragraph(page, HL_INK_ALERT, "! ", "%zu more runs failed.", count - MOST_FAILURES);
 }
@@ -124,10 +142,12 @@ static void add_cause(const hl_page *page, const hl_diff *diff, hl_diff_table wh
         if (row->change.verdict != diff->time.verdict)
             continue;
         hl_buffer name = {0}, text = {0};
-        add_row_name(&name, which, row, MOST_CAUSE_COLUMNS);
+        add_row_name(&name, diff, which, row, MOST_CAUSE_COLUMNS);
         hl_add_shortened(&text, name.bytes, name.size, MOST_CAUSE_COLUMNS);
-        hl_buffer_printf(&text, ": %s of the %s", amount_cell(&row->change, false).text,
-                         amount_cell(&diff->time, false).text);
+        hl_buffer_printf(&text, ": %s", amount_cell(&row->change, false).text);
+        double share = hl_change_amount(&row->change) / hl_change_amount(&diff->time);
+        if (share < NEARLY_ALL)
+            hl_buffer_printf(&text, " (%.0f%% of the change)", 100 * share);
         double before = row->calls[HL_BEFORE], after = row->calls[HL_AFTER];
         if (fabs(after - before) > before / 10)
             hl_buffer_printf(&text, ", as calls went from %s to %s", hl_number_cell(before).text,
@@ -221,7 +241,7 @@ static void add_table(const hl_page *page, const hl_diff *diff, const hl_style *
         }
         room_for_noise -= is_noise;
         size_t start = names.size;
-        add_row_name(&names, which, row, page->width - FIGURE_COLUMNS);
+        add_row_name(&names, diff, which, row, page->width - FIGURE_COLUMNS);
         add_cells(hl_table_add(page, &table, "", names.size - start), &row->change, is_memory);
     }
     if (table.rows.count)

@@ -164,7 +164,7 @@ function memorySection() {
   };
   const charts = present([
     atStepEnds("Memory in tensors, by step", "allocatedBytes"),
-    atStepEnds("Resident memory, by step", "hostBytes"),
+    atStepEnds("Resident memory without mapped files, by step", "hostBytes"),
     sampledCharts(tables.series.filter((one) => !one.label)),
   ]);
   return charts.length && [h("div.charts", charts), !tables.gpus.length && unchartedNote()];
