@@ -171,6 +171,10 @@ static void add_run(hl_json *json, const hl_report *report)
     hl_json_integer(json, "wall", profile->wall_ns);
     hl_json_integer(json, "explained", report->explained_ns);
     hl_json_integer(json, "processes", report->process_count);
+    uint64_t in_spans_ns = 0;
+    HL_EACH (call, report->calls)
+        in_spans_ns += call->depth ? 0 : call->cpu_total_ns;
+    hl_json_integer(json, "inSpans", in_spans_ns);
     hl_json_integer(json, "selfCpu", report->self_cpu_ns);
     hl_json_integer(json, "selfDevice", report->self_device_ns);
     hl_json_integer_or_null(json, "peakRss", report->peak_rss_bytes, report->peak_rss_bytes);

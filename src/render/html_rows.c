@@ -1,4 +1,5 @@
 /* The rows of the HTML report's tables and charts. html.c names their columns. */
+#include "base/hash.h"
 #include "render/heaviest.h"
 #include "render/html.h"
 #include "render/json.h"
@@ -14,6 +15,8 @@ enum {
     MOST_NAME_BYTES = 200,
     MOST_KERNEL_BYTES = 1200,
     SHORT_KERNEL_COLUMNS = 90,
+    MOST_TOLD_APART = 256,
+    MOST_ALIKE = 12,
     MOST_OPEN_SPANS = 24,
     MOST_CHARTED = 8 /* GPUs, and hosts */
 };
@@ -284,13 +287,37 @@ size_t hl_html_ops(hl_json *json, const hl_report *report, size_t most)
     return report->ops.count;
 }
 
+static uint64_t hash_short_name(const hl_label *name)
+{
+    hl_buffer shown = {0};
+    hl_add_kernel_name(&shown, name->text, name->length, SHORT_KERNEL_COLUMNS);
+    uint64_t hash = hl_hash_bytes(hl_buffer_string(&shown), shown.size, 0);
+    hl_buffer_free(&shown);
+    return hash;
+}
+
+/* Each comparison parses a whole name, so a kernel is compared only with a few that look alike. */
+static void add_short_name(hl_buffer *out, const hl_kernel *kernels, const uint64_t *hashes,
+                           size_t hash_count, size_t row)
+{
+    hl_kernel alike[MOST_ALIKE] = {kernels[row]};
+    size_t count = 1;
+    for (size_t at = 0; row < hash_count && at < hash_count && count < MOST_ALIKE; at++)
+        if (at != row && hashes[at] == hashes[row])
+            alike[count++] = kernels[at];
+    hl_add_distinct_kernel_name(out, alike, count, 0, SHORT_KERNEL_COLUMNS);
+}
+
 size_t hl_html_kernels(hl_json *json, const hl_report *report, size_t most)
 {
-    size_t shown = HL_MIN(report->kernels.count, most);
+    size_t shown = HL_MIN(report->kernels.count, most), hash_count = HL_MIN(shown, MOST_TOLD_APART);
+    uint64_t hashes[MOST_TOLD_APART];
+    for (size_t row = 0; row < hash_count; row++)
+        hashes[row] = hash_short_name(&report->kernels.items[row].name);
     for (size_t row = 0; row < shown; row++) {
         const hl_kernel *kernel = &report->kernels.items[row];
         hl_buffer name = {0};
-        hl_add_distinct_kernel_name(&name, report->kernels.items, shown, row, SHORT_KERNEL_COLUMNS);
+        add_short_name(&name, report->kernels.items, hashes, hash_count, row);
         open_row(json);
         hl_html_bytes(json, NULL, hl_buffer_string(&name), name.size, MOST_NAME_BYTES);
         hl_html_bytes(json, NULL, kernel->name.text, kernel->name.length, MOST_KERNEL_BYTES);

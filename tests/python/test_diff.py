@@ -5,7 +5,7 @@ import shutil
 import sys
 
 import pytest
-from support import flowed, hotlap, script
+from support import flowed, hotlap, rows, script
 from trace_support import corpus, kernel, launch, op, write_trace, zone
 
 PACED = """
@@ -99,7 +99,7 @@ def test_the_check_fails_only_beyond_noise(after, limit, verdict, status):
     found = diff(before, repeated("after", *after), "--fail-above", limit, status=status)
     assert (found["verdict"], found["failed"]) == (verdict, bool(status))
     assert (found["noise_source"], found["warnings"]) == ("runs", [])
-    assert (found["ops"][0]["name"], found["ops"][0]["verdict"]) == ("work", verdict)
+    assert rows(found)["work"]["verdict"] == verdict
 
 
 def test_a_row_on_one_side_is_null_on_the_other():

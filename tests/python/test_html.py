@@ -145,8 +145,11 @@ def test_real_ranks_on_a_phone_and_in_the_dark(visit):
 
 
 def test_every_real_trace_draws(visit):
+    page = visit(corpus("cpu_only_memory.json"))
     for path in sorted(corpus().glob("*.json.gz")):
-        page = visit(path)
+        hotlap("report", path, "-o", "page.html")
+        page.reload()
+        assert page.inner_text("h1") == path.name
         text = page.inner_text("main")
         assert "PyTorch trace" in text
         assert not any(word in text for word in ("NaN", "undefined", "Infinity")), path
@@ -156,7 +159,7 @@ def test_gpus_have_a_line_each(visit):
     machine = Machine()
     turn(count=2, used=GIB)
     turn(1, used=30 * GIB)
-    command = machine.script('until(lambda: knob("calls:memory") > 12)')
+    command = machine.script('turn(calls__memory=0); until(lambda: knob("calls:memory") > 12)')
     machine.hotlap("run", "-o", "run", "--", *command)
     page = visit("run")
     assert read_out(page, "gpu", "End").endswith("cuda:0 1.00 GiB cuda:1 30.0 GiB")
@@ -181,8 +184,8 @@ def test_runs_with_little_in_them_say_so(visit):
     assert "little to judge" in text
     assert "No steps were found" in text
     assert "100 µs" in visit(write_trace(training_steps(1))).inner_text(".tiles")
-    write_trace(training_steps(), distributedInfo={"rank": 1, "world_size": 2})
-    assert "1 is missing: 0" in visit("trace.json").inner_text("#notes")
+    record(sys.executable, "-c", "import hotlap; hotlap.step()", env={"RANK": 1, "WORLD_SIZE": 2})
+    assert "1 is missing: 0" in visit("run").inner_text("#notes")
 
 
 def test_names_stay_text(visit):
@@ -205,7 +208,7 @@ def test_a_huge_run_stays_under_2_mb_and_says_what_it_leaves_out(visit):
         assert "This page leaves out" in page.inner_text(f"#{section}")
     assert page.inner_text("#ranks .tools .note") == "15 of 1,024"
     assert column(page, "ranks")[0] == "1023others wait for it"
-    assert column(page, "ops", 2)[0] != "0"
+    assert "25.0 s · 100% of all" in page.inner_text("#flame .status")
 
 
 def test_a_notebook_is_left_as_it_was(visit):

@@ -11,7 +11,7 @@ function hueOf({ name, kind }) {
 }
 
 function flameGraph(calls) {
-  const root = { name: "All spans", children: linkTree(calls), total: 0, depth: -1 };
+  const root = { name: "All spans", children: linkTree(calls), total: run.inSpans, depth: -1 };
   // A span that never ended has no time of its own, and is as wide as its children.
   for (const call of [...calls].reverse().concat(root)) {
     call.weight = Math.max(call.total, sum(call.children.map((child) => child.weight)));
