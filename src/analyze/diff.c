@@ -12,6 +12,7 @@
 /* Among hundreds of rows some pass any test by chance, so a row must matter to its table too. */
 #define LEAST_SHARE_OF_TABLE 0.01
 
+#define HIGH_NOISE_PCT 10
 #define LEAST_SHARED_TIME 0.2 /* of related programs' operators */
 
 static const char *const side_names[HL_SIDES] = {"BEFORE", "AFTER"};
@@ -215,6 +216,11 @@ static bool warn_of_runs(hl_diff *diff)
     if (lossy)
         is_whole &=
             warn(diff, "The totals of %s are not complete. Its report says why.", lossy->path);
+    if (diff->time.verdict == HL_SAME && diff->noise_pct > HIGH_NOISE_PCT)
+        is_whole &= warn(diff,
+                         "The noise would hide a change of %.0f%%. Make more runs or longer ones, "
+                         "or use a quieter machine.",
+                         diff->noise_pct);
     if (!hl_diff_has_repeats(diff))
         is_whole &= warn(diff, "With one run a side, the noise between runs is unknown, and it is "
                                "often far more than between steps. Give each side as a folder of "

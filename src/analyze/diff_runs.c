@@ -63,7 +63,9 @@ static bool add_times(hl_diff *diff, const hl_report *report)
                                self[HL_FORWARD] + self[HL_BACKWARD], row->layer->count);
     }
     const hl_steps *steps = report->steps;
-    for (hl_phase phase = 0; steps && hl_steady_count(steps) && phase < HL_PHASES; phase++)
+    bool has_phases = steps && hl_steady_count(steps) &&
+                      hl_steady_ns(steps) != steps->after_warmup.of[HL_PHASE_OTHER];
+    for (hl_phase phase = 0; has_phases && phase < HL_PHASES; phase++)
         is_whole &= add_sample(diff, HL_DIFF_PHASES, text_label(hl_phase_names[phase], ""),
                                steps->after_warmup.of[phase] / hl_steady_count(steps), 0);
     return is_whole;

@@ -103,7 +103,7 @@ static void add_headline(const hl_page *page, const hl_diff *diff)
         hl_page_paragraph(page, HL_INK_BOLD, "",
                           "No verdict: a run did not end well, so these figures may mislead.");
     else if (diff->time.verdict == HL_SAME)
-        hl_page_paragraph(page, HL_INK_BOLD, "", "%s is the same, within noise.", what);
+        hl_page_paragraph(page, HL_INK_BOLD, "", "%s has not changed beyond noise.", what);
     else if (isnan(diff->change_pct))
         hl_page_paragraph(page, HL_INK_BOLD, "", "%s was zero before.", what);
     else

@@ -98,7 +98,8 @@ def test_the_check_fails_only_beyond_noise(after, limit, verdict, status):
     before = repeated("before", 490, 500, 510, 495, 505)
     found = diff(before, repeated("after", *after), "--fail-above", limit, status=status)
     assert (found["verdict"], found["failed"]) == (verdict, bool(status))
-    assert (found["noise_source"], found["warnings"]) == ("runs", [])
+    assert found["noise_source"] == "runs"
+    assert len(found["warnings"]) == (found["noise_pct"] > 10) == (after[0] == 400)
     assert rows(found)["work"]["verdict"] == verdict
 
 
