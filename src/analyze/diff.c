@@ -192,7 +192,7 @@ static bool warn_of_runs(hl_diff *diff)
     bool has_steps = false, is_whole = true;
     HL_EACH (run, diff->runs) {
         has_steps |= run->source != HL_STEP_SOURCES;
-        stepless = run->step.weight ? stepless : run;
+        stepless = run->step.weight > 0 ? stepless : run;
         lossy = run->has_losses ? run : lossy;
         other_ranks = run->rank_count != first->rank_count ? run : other_ranks;
         other_source = run->source != first->source ? run : other_source;

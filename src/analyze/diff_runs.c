@@ -153,7 +153,7 @@ hotlap_status hl_diff_add(hl_diff *diff, hl_side side, const char *path, const h
 bool hl_diff_has_steps(const hl_diff *diff)
 {
     HL_EACH (run, diff->runs)
-        if (!run->step.weight)
+        if (run->step.weight < 1)
             return false;
     return true;
 }

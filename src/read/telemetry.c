@@ -1,7 +1,6 @@
 #include "read/telemetry.h"
 
 #include "base/hash.h"
-#include "base/sort.h"
 #include "tally/history.h"
 #include "tally/meter.h"
 
@@ -109,11 +108,12 @@ hotlap_status hl_telemetry_add_file(hl_telemetry *telemetry, const hl_view *view
     return HOTLAP_OK;
 }
 
-static bool started_earlier(const void *left, const void *right)
+static int compare_starts(const void *left, const void *right)
 {
     const hl_metered *a = *(const hl_metered *const *)left, *b = *(const hl_metered *const *)right;
     int order = strverscmp(a->host, b->host);
-    return order ? order < 0 : a->meter.start_unix_ns < b->meter.start_unix_ns;
+    order = order ? order : HL_COMPARE(a->meter.start_unix_ns, b->meter.start_unix_ns);
+    return order ? order : HL_COMPARE(a, b);
 }
 
 static bool merge_meter(hl_telemetry *telemetry, const hl_metered *read)
@@ -134,9 +134,12 @@ hotlap_status hl_telemetry_finish(hl_telemetry *telemetry)
 {
     size_t count = telemetry->unmerged.count;
     const hl_metered **order = calloc(count + 1, sizeof(hl_metered *));
-    for (size_t at = 0; order && at < count; at++)
+    if (!order)
+        return HL_FAIL_MEMORY();
+    for (size_t at = 0; at < count; at++)
         order[at] = &telemetry->unmerged.items[at];
-    bool is_whole = order && hl_sort(order, count, sizeof(hl_metered *), started_earlier);
+    qsort(order, count, sizeof(hl_metered *), compare_starts);
+    bool is_whole = true;
     for (size_t at = 0; is_whole && at < count; at++)
         is_whole = merge_meter(telemetry, order[at]);
     free(order);

@@ -128,6 +128,7 @@ def test_paced_runs_pass_and_a_planted_slowdown_is_traced_to_its_span():
     assert found["memory"][0]["name"] == "peak_rss_bytes"
 
 
+@pytest.mark.slow
 def test_a_slow_layer_and_more_memory_are_named():
     source = """
         import sys, time, torch

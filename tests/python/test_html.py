@@ -144,6 +144,7 @@ def test_real_ranks_on_a_phone_and_in_the_dark(visit):
     assert 0 < page.locator("#ranks h2").bounding_box()["y"] < 100
 
 
+@pytest.mark.slow
 def test_every_real_trace_draws(visit):
     page = visit(corpus("cpu_only_memory.json"))
     for path in sorted(corpus().glob("*.json.gz")):
