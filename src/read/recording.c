@@ -411,6 +411,7 @@ hotlap_status hl_reading_finish(hl_reading *reading)
         }
     }
 
+    HL_TRY(hl_telemetry_finish(&profile->telemetry));
     hl_tally_shrink(&profile->sum.tally);
     if (!hl_settle_ranks(profile) || !hl_align_clocks(profile) || !shift_stretches(reading))
         return HL_FAIL_MEMORY();
