@@ -283,7 +283,7 @@ static void attach_with_lock(bool is_late)
 {
     source.has_told_of_hand_over = source.is_handed_over;
     hotlap_status status = source.is_handed_over ? HL_FAIL(HOTLAP_ERR_UNAVAILABLE, handed_over)
-                                                 : hl_cupti_search(try_library, NULL);
+                                                 : hl_cupti_search(NULL, try_library, NULL);
     if (status != HOTLAP_OK) {
         hl_copy_text(source.failure, sizeof source.failure, hl_error());
         hl_note_source(HL_SOURCE_CUPTI, HL_SOURCE_FAILED, source.failure);

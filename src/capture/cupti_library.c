@@ -32,6 +32,7 @@ static const hl_symbol cupti_symbols[] = {
 };
 
 typedef struct search {
+    const char *hint;
     hl_cupti_trial *try_it;
     void *context;
     hotlap_status status;
@@ -109,7 +110,9 @@ static bool try_release(search *state, const char *soname)
 {
     static const char packages_ending[] = "-packages/";
     hl_path packages = {""}, runtime = {""}, environment = {""};
-    if (hl_find_loaded_by_path(packages_ending, &packages))
+    if (state->hint && strstr(state->hint, packages_ending)
+            ? hl_path_format(&packages, "%s", state->hint) == HOTLAP_OK
+            : hl_find_loaded_by_path(packages_ending, &packages))
         strstr(packages.text, packages_ending)[strlen(packages_ending)] = '\0';
     if (hl_find_loaded("libcudart.so", &runtime))
         hl_path_to_parent(&runtime);
@@ -141,9 +144,9 @@ static void try_releases(search *state)
                 return;
 }
 
-hotlap_status hl_cupti_search(hl_cupti_trial *try_it, void *context)
+hotlap_status hl_cupti_search(const char *hint, hl_cupti_trial *try_it, void *context)
 {
-    search state = {try_it, context, HOTLAP_ERR_UNAVAILABLE, ""};
+    search state = {hint, try_it, context, HOTLAP_ERR_UNAVAILABLE, ""};
     const char *chosen = getenv(HL_CUPTI_VARIABLE);
     hl_path loaded;
     bool is_loaded = hl_find_loaded("libcupti", &loaded);

@@ -13,8 +13,9 @@
 typedef hotlap_status hl_cupti_trial(const hl_cupti_api *api, const char *path, void *context);
 
 /* Tries the CUPTI that the process has, and that alone. Without one, tries the one that the
- * variable names, or else each that can be found. A failure has the first one's reason. */
-hotlap_status hl_cupti_search(hl_cupti_trial *try_it, void *context);
+ * variable names, or else each that can be found. A failure has the first one's reason. `hint` is
+ * NULL, or a file that may be among the Python packages that a job will use. */
+hotlap_status hl_cupti_search(const char *hint, hl_cupti_trial *try_it, void *context);
 
 typedef enum hl_cuda_stage {
     HL_CUDA_NOT_STARTED, /* or not loaded, or NVIDIA's stub */

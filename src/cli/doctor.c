@@ -31,6 +31,7 @@ typedef struct examination {
     hl_watch watch;
     const hl_machine *machine; /* NULL if the drivers never finished starting */
     struct utsname system;
+    hl_source_finding sources[HL_DOCTOR_SOURCES];
     bool verifies;
     hl_verification verification;
 } examination;
@@ -45,7 +46,7 @@ static hotlap_status parse_format(const char *text, void *place)
 
 static const hl_option options[] = {
     {"verify", 0, NULL, hl_parse_switch, offsetof(doctor_settings, verifies),
-     "load each NVIDIA GPU for 4 s, and check the figures"},
+     "run known loads on each device, and check the figures"},
     {"format", 0, "FORMAT", parse_format, offsetof(doctor_settings, is_json), "text or json"},
     {0},
 };
@@ -164,8 +165,11 @@ static hotlap_status examine(examination *exam)
     hl_watch_read_now(sampler, &exam->watch, UINT64_MAX, READING_PATIENCE_NS);
     hl_watch_close(sampler, &exam->watch);
     hl_sampler_rest(sampler, READING_PATIENCE_NS);
-    if (exam->verifies)
+    hl_find_sources(exam->sources);
+    if (exam->verifies) {
+        hl_verify_sources(&exam->verification, exam->sources);
         hl_verify(&exam->verification);
+    }
     return exam->verification.is_incomplete ? HL_FAIL_MEMORY() : HOTLAP_OK;
 }
 
@@ -218,6 +222,18 @@ static void add_device_json(hl_json *json, const char *key, const hl_watched *wa
         hl_json_close(json, '}');
     }
     hl_json_close(json, '}');
+    hl_json_close(json, '}');
+}
+
+static void add_sources_json(hl_json *json, const examination *exam)
+{
+    hl_json_open(json, "sources", '{');
+    for (size_t at = 0; at < HL_DOCTOR_SOURCES; at++) {
+        hl_json_open(json, exam->sources[at].key, '{');
+        hl_json_literal(json, "available", exam->sources[at].is_available ? "true" : "false");
+        hl_json_string(json, "note", exam->sources[at].note);
+        hl_json_close(json, '}');
+    }
     hl_json_close(json, '}');
 }
 
@@ -274,6 +290,7 @@ static void write_json(const examination *exam, hl_buffer *out)
     HL_EACH (watched, exam->watch.watched)
         if (is_host(watched))
             add_device_json(&json, "host", watched);
+    add_sources_json(&json, exam);
     add_checks_json(&json, exam);
     hl_json_close(&json, '}');
 }
@@ -322,6 +339,19 @@ static void add_gpu(const hl_page *page, const hl_watched *watched)
                           "The GPUs differ, so CUDA may number them otherwise, unless "
                           "CUDA_DEVICE_ORDER=PCI_BUS_ID.");
     add_abilities(page, watched);
+}
+
+static void add_sources(const hl_page *page, const examination *exam)
+{
+    hl_buffer_text(page->out, "\n");
+    hl_page_paragraph(page, HL_INK_BOLD, "", "Device work");
+    for (size_t at = 0; at < HL_DOCTOR_SOURCES; at++) {
+        const hl_source_finding *source = &exam->sources[at];
+        char label[40];
+        snprintf(label, sizeof label, "  %-17s%-5s", source->title,
+                 source->is_available ? "yes" : "no");
+        hl_page_paragraph(page, HL_INK_PLAIN, label, "%s", source->note);
+    }
 }
 
 static void add_checks(const hl_page *page, const examination *exam)
@@ -388,6 +418,7 @@ static void write_text(const examination *exam, const hl_page *page)
         hl_page_paragraph(page, HL_INK_BOLD, "", "Host");
         add_abilities(page, watched);
     }
+    add_sources(page, exam);
     if (exam->verifies)
         add_checks(page, exam);
 }
@@ -426,6 +457,9 @@ static int doctor_command(char **argv)
         hl_say("doctor takes only flags, and '%s' is not one", operands[0]);
         return EXIT_BAD_USAGE;
     }
+    const char *load = getenv(HL_LOAD_VARIABLE);
+    if (load)
+        return hl_run_known_load(load);
     /* Whatever a driver prints goes to stderr. */
     int output_fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     dup2(STDERR_FILENO, STDOUT_FILENO);

@@ -21,6 +21,7 @@
 #define WARM_UP_KERNELS 12 /* utilization and power lag by up to a second */
 #define LOAD_KERNELS 15
 #define THREADS_PER_BLOCK 128
+#define SHORT_KERNEL_NS (5 * HL_NS_PER_MS)
 
 enum {
     ATTRIBUTE_SM_COUNT = 16,
@@ -93,16 +94,22 @@ typedef struct trial {
 
 /* ---- Checks ---- */
 
+hl_check *hl_add_check(hl_verification *verification, int device_index, const char *name,
+                       hl_verdict verdict, const char *note)
+{
+    static hl_check discarded;
+    hl_check *check = HL_APPEND(verification->checks);
+    verification->is_incomplete |= !check;
+    check = check ? check : &discarded;
+    *check = (hl_check){device_index, name, "", verdict, NAN, NAN, NAN, ""};
+    hl_copy_text(check->note, sizeof check->note, note);
+    return check;
+}
+
 static hl_check *add_check(const trial *test, const char *name, hl_verdict verdict,
                            const char *note)
 {
-    static hl_check discarded;
-    hl_check *check = HL_APPEND(test->verification->checks);
-    test->verification->is_incomplete |= !check;
-    check = check ? check : &discarded;
-    *check = (hl_check){test->index, name, "", verdict, NAN, NAN, NAN, ""};
-    hl_copy_text(check->note, sizeof check->note, note);
-    return check;
+    return hl_add_check(test->verification, test->index, name, verdict, note);
 }
 
 static const char *meaning_of(int code)
@@ -134,15 +141,12 @@ static bool succeeds(const trial *test, const char *step, int code)
     return code == 0;
 }
 
-typedef struct expectation {
-    const char *name, *unit;
-    double least, most;
-} expectation;
-
-static void compare(const trial *test, expectation expected, double measured)
+void hl_compare(hl_verification *verification, int device_index, hl_expectation expected,
+                double measured)
 {
     bool is_within = measured >= expected.least && measured <= expected.most;
-    hl_check *check = add_check(test, expected.name, is_within ? HL_PASSED : HL_FAILED, "");
+    hl_check *check = hl_add_check(verification, device_index, expected.name,
+                                   is_within ? HL_PASSED : HL_FAILED, "");
     check->unit = expected.unit;
     check->measured = measured;
     check->least = expected.least;
@@ -150,7 +154,7 @@ static void compare(const trial *test, expectation expected, double measured)
 }
 
 /* A figure that this GPU does not have is skipped, but one whose readings failed is a failure. */
-static void compare_figure(const trial *test, expectation expected, hotlap_telemetry *block,
+static void compare_figure(const trial *test, hl_expectation expected, hotlap_telemetry *block,
                            hotlap_figure figure)
 {
     const char *why;
@@ -159,7 +163,8 @@ static void compare_figure(const trial *test, expectation expected, hotlap_telem
     if (isnan(value))
         add_check(test, expected.name, has_failed ? HL_FAILED : HL_SKIPPED, why);
     else
-        compare(test, expected, strcmp(expected.unit, "MiB") == 0 ? value / HL_MIB : value);
+        hl_compare(test->verification, test->index, expected,
+                   strcmp(expected.unit, "MiB") == 0 ? value / HL_MIB : value);
 }
 
 static hotlap_telemetry *begin_block(const trial *test)
@@ -210,13 +215,13 @@ static bool check_memory(const trial *test)
     bool can_go_on = block && check_identity(test, block);
     if (can_go_on) {
         /* CUDA's total leaves out what the driver reserves. */
-        compare_figure(test, (expectation){"total_memory", "MiB", total, total * 1.1}, block,
+        compare_figure(test, (hl_expectation){"total_memory", "MiB", total, total * 1.1}, block,
                        HOTLAP_TOTAL_MEMORY_BYTES);
         compare_figure(test,
-                       (expectation){"memory_rise", "MiB", size - SLACK_MIB, size + SLACK_MIB},
+                       (hl_expectation){"memory_rise", "MiB", size - SLACK_MIB, size + SLACK_MIB},
                        block, HOTLAP_MEMORY_RISE_BYTES);
         /* The context adds some hundreds of MiB. */
-        compare_figure(test, (expectation){"process_memory", "MiB", size, size + 2048}, block,
+        compare_figure(test, (hl_expectation){"process_memory", "MiB", size, size + 2048}, block,
                        HOTLAP_PROCESS_PEAK_MEMORY_BYTES);
     }
     hotlap_telemetry_free(block);
@@ -225,9 +230,9 @@ static bool check_memory(const trial *test)
         /* A busy host can keep the sampler from its core for that long. */
         bool is_missed = hotlap_telemetry_figure(block, HOTLAP_MEMORY_RISE_BYTES, NULL) == 0;
         if (!is_missed || attempt == SPIKE_ATTEMPTS)
-            compare_figure(test,
-                           (expectation){"30_ms_spike", "MiB", size - SLACK_MIB, size + SLACK_MIB},
-                           block, HOTLAP_MEMORY_RISE_BYTES);
+            compare_figure(
+                test, (hl_expectation){"30_ms_spike", "MiB", size - SLACK_MIB, size + SLACK_MIB},
+                block, HOTLAP_MEMORY_RISE_BYTES);
         hotlap_telemetry_free(block);
         if (!is_missed || attempt == SPIKE_ATTEMPTS)
             break;
@@ -253,9 +258,10 @@ static void check_load_figures(const trial *test, hotlap_telemetry *block, doubl
     double expected_s = LOAD_KERNELS * (double)KERNEL_NS / 1e9;
     double seconds = (double)hotlap_telemetry_summarize(block)->duration_ns / 1e9;
     double joules = seconds * hotlap_telemetry_figure(block, HOTLAP_POWER_W, NULL);
-    compare(test, (expectation){"duration", "s", expected_s * 0.98, expected_s * 1.5}, seconds);
+    hl_compare(test->verification, test->index,
+               (hl_expectation){"duration", "s", expected_s * 0.98, expected_s * 1.5}, seconds);
     const struct {
-        expectation expected;
+        hl_expectation expected;
         hotlap_figure figure;
     } figures[] = {
         {{"utilization", "%", 85, 100}, HOTLAP_UTILIZATION_PCT},
@@ -271,8 +277,8 @@ static void check_load_figures(const trial *test, hotlap_telemetry *block, doubl
     };
     for (size_t at = 0; at < HL_COUNT(figures); at++)
         compare_figure(test, figures[at].expected, block, figures[at].figure);
-    compare(test, (expectation){"failed_readings", "", 0, 0},
-            (double)hotlap_telemetry_summarize(block)->failed_readings);
+    hl_compare(test->verification, test->index, (hl_expectation){"failed_readings", "", 0, 0},
+               (double)hotlap_telemetry_summarize(block)->failed_readings);
 }
 
 /* Every SM gets half the threads that it could hold, so activity is 100% and occupancy 50%. */
@@ -322,12 +328,16 @@ static void verify_device(trial *test)
 
 void hl_verify(hl_verification *verification)
 {
-    trial test = {.verification = verification, .index = -1};
+    trial test = {.verification = verification, .index = HL_NO_DEVICE};
     void *library = dlopen(HL_CUDA_SONAME, RTLD_LAZY);
     int count = 0;
+    bool has_passed_any = false;
+    HL_EACH (check, verification->checks)
+        has_passed_any |= check->verdict == HL_PASSED;
     if (!library) {
-        add_check(&test, "cuda_driver", HL_FAILED,
-                  "no driver: " HL_CUDA_SONAME " was not found, and the checks need an NVIDIA GPU");
+        add_check(&test, "cuda_driver", has_passed_any ? HL_SKIPPED : HL_FAILED,
+                  "no driver: " HL_CUDA_SONAME " was not found, and the checks of telemetry and "
+                  "CUPTI need an NVIDIA GPU");
     } else if (hl_find_symbols(library, HL_CUDA_SONAME, symbols, HL_COUNT(symbols), &test.cuda)) {
         add_check(&test, "cuda_driver", HL_FAILED, hl_error());
     } else if (succeeds(&test, "cuda_driver", test.cuda.init(0)) &&
@@ -337,4 +347,27 @@ void hl_verify(hl_verification *verification)
         for (test.index = 0; test.index < count; test.index++)
             verify_device(&test);
     }
+}
+
+hotlap_status hl_run_cuda_load(uint64_t *own_ns)
+{
+    cuda_driver cuda;
+    void *library = dlopen(HL_CUDA_SONAME, RTLD_LAZY), *context, *module, *function;
+    if (!library)
+        return HL_FAIL(HOTLAP_ERR_UNAVAILABLE, "there is no " HL_CUDA_SONAME);
+    HL_TRY(hl_find_symbols(library, HL_CUDA_SONAME, symbols, HL_COUNT(symbols), &cuda));
+    uint64_t address, ns = SHORT_KERNEL_NS;
+    void *arguments[] = {&ns};
+    int code = cuda.init(0);
+    hotlap_status failure = code ? HOTLAP_ERR_UNAVAILABLE : HOTLAP_ERR_IO;
+    code = code ? code : cuda.retain(&context, 0);
+    code = code ? code : cuda.set_current(context);
+    code = code ? code : cuda.allocate(&address, HL_LOAD_BYTES);
+    code = code ? code : cuda.load(&module, spin_kernel);
+    code = code ? code : cuda.function(&function, module, "spin");
+    for (int at = 0; !code && at < HL_LOAD_KERNELS; at++)
+        code = cuda.launch(function, 1, 1, 1, 1, 1, 1, 0, NULL, arguments, NULL);
+    code = code ? code : cuda.wait();
+    *own_ns = HL_LOAD_KERNELS * ns;
+    return code ? HL_FAIL(failure, "CUDA error %d: %s", code, meaning_of(code)) : HOTLAP_OK;
 }

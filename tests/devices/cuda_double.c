@@ -39,6 +39,17 @@ CUresult cuGetExportTable(const void **table, const CUuuid *id)
     return CUDA_ERROR_NOT_SUPPORTED;
 }
 
+CUresult cuDriverGetVersion(int *version)
+{
+    *version = CUDA_VERSION;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
+{
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
 CUresult cuDeviceGetCount(int *count)
 {
     *count = DEVICE_COUNT;
@@ -87,6 +98,36 @@ CUresult cuCtxPopCurrent(CUcontext *context)
 {
     *context = current;
     return cuCtxSetCurrent(pushed_over);
+}
+
+/* ---- Memory. An allocation's address is its size. ---- */
+
+static CUresult note_memory(int operation, uint64_t size)
+{
+    if (tools)
+        tools->add_memory(operation, CUPTI_ACTIVITY_MEMORY_KIND_DEVICE,
+                          (uint32_t)(current - contexts), size, size, tools->now());
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemAlloc(CUdeviceptr *address, size_t size)
+{
+    return note_memory(CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_ALLOCATION, *address = size);
+}
+
+CUresult cuMemFree(CUdeviceptr address)
+{
+    return note_memory(CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_RELEASE, address);
+}
+
+CUresult cuMemGetInfo(size_t *free_bytes, size_t *total_bytes)
+{
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+CUresult cuMemsetD8(CUdeviceptr address, unsigned char value, size_t size)
+{
+    return CUDA_ERROR_NOT_SUPPORTED;
 }
 
 /* ---- Work ---- */

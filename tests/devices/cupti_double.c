@@ -65,7 +65,6 @@ static struct function {
     DRIVER(cuMemAlloc_v2),
     DRIVER(cuMemFree_v2),
     DRIVER(cuMemCreate),
-    DRIVER(cuMemsetD8_v2),
 };
 
 #define EACH_FUNCTION(each)                                                                        \

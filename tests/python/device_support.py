@@ -83,3 +83,13 @@ def read(waits=True):
     failure = probe.probe_read(waits, figures)
     return failure.decode() if failure else tuple(figures)
 """
+
+# The double of PyTorch, with the place where its profiler starts.
+TORCH_WITH_PROFILER = f"""
+{(ROOT / "tests/doubles/pytorch/torch.py").read_text()}
+class profile:
+    def _prepare_trace(self, check):
+        check()
+autograd.profiler.profile = profile
+autograd._profiler_enabled = lambda: False
+"""

@@ -14,6 +14,7 @@ from device_support import (
     PROBE,
     PROGRAMS,
     TOOLKIT,
+    TORCH_WITH_PROFILER,
     arrows,
     cuda_environment,
     cupti_double,
@@ -466,15 +467,7 @@ def test_a_cupti_whose_clock_another_tool_has_changed_is_not_used():
 
 
 def test_torch_profiler_gets_cupti_as_if_nobody_had_used_it():
-    double = (ROOT / "tests/doubles/pytorch/torch.py").read_text()
-    profiler = """
-class profile:
-    def _prepare_trace(self, check):
-        check()
-autograd.profiler.profile = profile
-autograd._profiler_enabled = lambda: False
-"""
-    script(double + profiler, "torch.py")
+    script(TORCH_WITH_PROFILER, "torch.py")
     found = run("""
         import torch
         start_cuda()

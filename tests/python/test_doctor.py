@@ -1,12 +1,15 @@
 import ast
+import json
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+from device_support import POCL, PROGRAMS, TORCH_WITH_PROFILER, cuda_environment, cupti_double
 from gpu_doubles import Machine, turn
-from support import ROOT, flowed
+from support import ROOT, flowed, hotlap, script
 
 
 def test_with_no_gpu_it_says_why_and_what_to_do():
@@ -59,8 +62,79 @@ def test_verify_without_a_driver_does_not_pass():
     machine = Machine(nvml=None)
     turn(fail__cuInit=34)
     found = machine.doctor("--verify", status=1)
-    assert (found["verified"], verdicts(found)) == (False, {"cuda_driver": "failed"})
-    assert "stub" in found["checks"][0]["note"]
+    assert (found["verified"], verdicts(found)["cuda_driver"]) == (False, "failed")
+    assert "stub" in found["checks"][-1]["note"]
+
+
+no_gpu_here = pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="there is a driver")
+LOAD_CHECKS = ("count", "time", "zone", "memory")
+
+
+def doctor(*flags, status=0, **variables):
+    result = hotlap("doctor", "--format", "json", *flags, status=status, env=variables)
+    return json.loads(result.stdout)
+
+
+@no_gpu_here
+def test_it_lists_the_sources_of_device_work():
+    text = flowed(hotlap("doctor", env={"NVTX_INJECTION64_PATH": "libm.so.6"}).stdout)
+    assert "CUDA kernels no there is no CUDA driver OpenCL kernels yes" in text
+    assert "NVTX ranges no another tool has set NVTX_INJECTION64_PATH" in text
+
+    Path("libOpenCL.so.1").symlink_to(PROGRAMS / "libother_layer.so")
+    variables = cuda_environment(LD_LIBRARY_PATH=f"{PROGRAMS}/injecting_driver:{Path.cwd()}")
+    sources = doctor(**variables)["sources"]
+    assert sources["cupti"] == {"available": True, "note": str(cupti_double(13))}
+    assert not sources["opencl"]["available"]
+    assert "takes no layers" in sources["opencl"]["note"]
+
+
+@no_gpu_here
+def test_verify_runs_a_kernel_through_opencl_and_passes_only_if_something_was_checked():
+    found = doctor("--verify", **POCL)
+    passed = {f"opencl_{check}": "passed" for check in LOAD_CHECKS}
+    assert verdicts(found) == {**passed, "cuda_driver": "skipped"}
+
+    found = doctor("--verify", status=1, OCL_ICD_VENDORS=Path.cwd())
+    assert verdicts(found) == {"opencl_count": "skipped", "cuda_driver": "failed"}
+
+
+def verify_cupti(**variables):
+    """The checks of CUPTI. Those of telemetry fail, since this driver has no NVML."""
+    script(HANDING_TORCH, "packages/torch.py")
+    variables = cuda_environment(OCL_ICD_VENDORS=Path.cwd(), **variables)
+    variables["PYTHONPATH"] = f"{Path.cwd()}/packages:{variables['PYTHONPATH']}"
+    variables["PATH"] = Path(sys.executable).parent
+    checks = doctor("--verify", status=1, **variables)["checks"]
+    return {check["name"][6:]: check for check in checks if check["name"].startswith("cupti_")}
+
+
+HANDING_TORCH = f"""
+{TORCH_WITH_PROFILER}
+import cuda_double
+def ones(size, device):
+    cuda_double.start_cuda()
+    cuda_double.launch()
+    return types.SimpleNamespace(add_=lambda _: cuda_double.launch())
+@contextlib.contextmanager
+def _profile():
+    profile()._prepare_trace(lambda: None)
+    is_free = not cuda_double.state().enabled_kinds and "BROKEN_PROFILER" not in os.environ
+    event = types.SimpleNamespace(device_type="CUDA" if is_free else "CPU")
+    yield types.SimpleNamespace(events=lambda: [event])
+cuda = types.SimpleNamespace(synchronize=cuda_double.wait)
+profiler = types.SimpleNamespace(profile=_profile)
+"""
+
+
+def test_verify_runs_a_kernel_through_cupti_and_hands_it_over():
+    found = {name: check["verdict"] for name, check in verify_cupti().items()}
+    assert found == dict.fromkeys([*LOAD_CHECKS, "hand_over"], "passed")
+    assert "saw no kernel under" in verify_cupti(BROKEN_PROFILER=1)["hand_over"]["note"]
+
+    broken = verify_cupti(CUPTI_DOUBLE_FAIL="cuptiActivityEnable:35")
+    assert {check["verdict"] for check in broken.values()} == {"failed"}
+    assert "may not profile" in broken["count"]["note"]
 
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])

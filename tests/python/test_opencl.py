@@ -17,6 +17,7 @@ from device_support import (
     union_ns,
 )
 from support import (
+    BUILD,
     HOTLAP,
     call_paths,
     counts,
@@ -255,3 +256,11 @@ for round in range(1, 20):
 def test_a_second_copy_of_the_library_hands_the_layer_to_the_first():
     found = record(sys.executable, script(PROBE + PYOPENCL + "run(root, 2)\nassert read()[1] == 2"))
     assert kernel_counts(found) == {"root": 2}
+
+
+def test_the_example_charges_each_zone_with_its_work():
+    found = record(BUILD / "examples/blur")
+    assert kernel_counts(found) == {"blur": 40, "brighten": 40}
+    assert rows(found)["filters"]["self_device_ns"] == found["device"]["kernel_ns"]
+    device_ns = found["device"]["kernel_ns"] + found["device"]["memcpy_ns"]
+    assert sum(found["steps"]["device_phases_ns"].values()) == device_ns
