@@ -10,9 +10,7 @@
 #include <string.h>
 #include <time.h>
 
-enum {
-    LAUNCHES = 1000
-};
+#define LAUNCHES 1000
 
 static double now_ns(void)
 {

@@ -46,6 +46,26 @@ static bool warn_of_source(hl_report *report, size_t at)
     return hl_add_warning(report, &text);
 }
 
+/* One that loaded the recorder has said so itself. */
+static bool has_layerless_loader(const hl_process *process)
+{
+    return process->has_unseen_opencl && !lacks_opencl(process);
+}
+
+static bool warn_of_loaders(hl_report *report)
+{
+    hl_buffer text = {0};
+    hl_buffer_text(&text, "There are no OpenCL kernels from ");
+    if (report->profile->run_options & HL_RING_NO_KERNELS ||
+        !hl_name_processes(report, has_layerless_loader, 0, &text)) {
+        hl_buffer_free(&text);
+        return true;
+    }
+    hl_buffer_text(&text, ", whose OpenCL loader takes no layers. Put ocl-icd 2.3 or later before "
+                          "it on the library path.");
+    return hl_add_warning(report, &text);
+}
+
 static bool warn_if_taken(hl_report *report, uint32_t bit, const char *what, const char *variable)
 {
     hl_buffer text = {0};
@@ -63,7 +83,8 @@ static bool warn_of_sources(hl_report *report, const char **reason)
     for (size_t at = 0; at < HL_COUNT(sources); at++)
         if (!warn_of_source(report, at))
             return false;
-    if (!warn_if_taken(report, HL_RING_CUDA_TAKEN, "CUDA kernels", "CUDA_INJECTION64_PATH"))
+    if (!warn_of_loaders(report) ||
+        !warn_if_taken(report, HL_RING_CUDA_TAKEN, "CUDA kernels", "CUDA_INJECTION64_PATH"))
         return false;
     if (report->warnings.count > first)
         *reason = report->warnings.items[first];

@@ -54,7 +54,6 @@ static hotlap_status find_cupti(hl_source_finding *finding)
     return hl_cupti_search(is_installed ? installation.library.text : NULL, note_path, finding);
 }
 
-/* A loader has no call that says whether it takes layers, but one that does knows the variable. */
 static hotlap_status find_opencl(hl_source_finding *finding)
 {
     void *library = dlopen(HL_OPENCL_SONAME, RTLD_LAZY);
@@ -62,12 +61,7 @@ static hotlap_status find_opencl(hl_source_finding *finding)
     if (!library || dlinfo(library, RTLD_DI_LINKMAP, (void *)&loader) != 0)
         return HL_FAIL(HOTLAP_ERR_UNAVAILABLE, "there is no " HL_OPENCL_SONAME
                                                ". Install ocl-icd, and a driver such as PoCL");
-    hl_buffer bytes = {0};
-    bool takes_layers =
-        hl_read_file(loader->l_name, &bytes) &&
-        memmem(bytes.bytes, bytes.size, HL_OPENCL_VARIABLE, strlen(HL_OPENCL_VARIABLE));
-    hl_buffer_free(&bytes);
-    if (!takes_layers)
+    if (!hl_opencl_loader_takes_layers(loader->l_name))
         return HL_FAIL(HOTLAP_ERR_UNAVAILABLE,
                        "%s takes no layers. Put ocl-icd 2.3 or later before it on the library path",
                        loader->l_name);

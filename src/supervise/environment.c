@@ -113,3 +113,32 @@ hotlap_status hl_export_recording(const hl_installation *installation, const hl_
     hl_buffer_free(&python_path);
     return is_set ? HOTLAP_OK : HL_FAIL_MEMORY();
 }
+
+bool hl_opencl_loader_takes_layers(const char *path)
+{
+    hl_buffer bytes = {0};
+    bool takes_them =
+        !hl_read_file(path, &bytes) || !bytes.size ||
+        memmem(bytes.bytes, bytes.size, HL_OPENCL_VARIABLE, strlen(HL_OPENCL_VARIABLE));
+    hl_buffer_free(&bytes);
+    return takes_them;
+}
+
+bool hl_has_opencl_without_layers(const char *maps)
+{
+    /* Many programs link to a loader and never call it. One that does has loaded a driver. */
+    static const char *const drivers[] = {"/libnvidia-opencl", "/libamdocl", "/libigdrcl",
+                                          "/libintelocl",      "/libpocl",   "/libRusticlOpenCL"};
+    const char *name = strstr(maps, "/libOpenCL"), *start = name;
+    bool has_driver = false;
+    for (size_t at = 0; name && at < HL_COUNT(drivers); at++)
+        has_driver |= strstr(maps, drivers[at]) != NULL;
+    if (!has_driver)
+        return false;
+    while (start > maps && start[-1] != '\n')
+        start--;
+    start = strchr(start, '/');
+    hl_path loader;
+    return hl_path_format(&loader, "%.*s", (int)strcspn(start, "\n"), start) == HOTLAP_OK &&
+           !hl_opencl_loader_takes_layers(loader.text);
+}

@@ -278,14 +278,15 @@ void double_add_work(const double_work *work)
 void double_add_memory(int operation, int kind, uint32_t device, uint64_t address, uint64_t bytes,
                        uint64_t ns)
 {
-    add_if_enabled(&(memory_record){.kind = CUPTI_ACTIVITY_KIND_MEMORY2,
-                                    .memoryOperationType = operation,
-                                    .memoryKind = kind,
-                                    .address = address,
-                                    .bytes = bytes,
-                                    .timestamp = ns,
-                                    .deviceId = device},
-                   0);
+    add_if_enabled(
+        &(memory_record){.kind = CUPTI_ACTIVITY_KIND_MEMORY2,
+                         .memoryOperationType = (CUpti_ActivityMemoryOperationType)operation,
+                         .memoryKind = (CUpti_ActivityMemoryKind)kind,
+                         .address = address,
+                         .bytes = bytes,
+                         .timestamp = ns,
+                         .deviceId = device},
+        0);
 }
 
 /* Launches kernels on four streams as fast as it can, with times to match. */

@@ -210,6 +210,16 @@ static void queued(void)
     leave_queued(&on);
 }
 
+static void cancelled(void)
+{
+    machine on = set_up(NULL);
+    launch_in_turn(&on, 2);
+    cl_event gate = clCreateUserEvent(on.context, NULL);
+    launch(&on, gate, NULL);
+    CHECK(clSetUserEventStatus(gate, CL_OUT_OF_RESOURCES));
+    clFinish(on.queue);
+}
+
 static void waiting(void)
 {
     machine on = set_up(NULL);
@@ -264,7 +274,7 @@ int main(int count, char **arguments)
     } scenarios[] = {
         {"eight", eight},   {"threads", threads}, {"appearances", appearances},
         {"queued", queued}, {"waiting", waiting}, {"transfers", transfers},
-        {"forks", forks},   {"block", block},
+        {"forks", forks},   {"block", block},     {"cancelled", cancelled},
     };
     cl_platform_id platform;
     CHECK(clGetPlatformIDs(1, &platform, NULL));

@@ -1,4 +1,4 @@
-"""For a program that uses the CUDA and CUPTI doubles, which starts with `from cuda_double import *`.
+"""For a program on the CUDA and CUPTI doubles, which starts with `from cuda_double import *`.
 
 Its environment comes from `device_support.cuda_environment`.
 """

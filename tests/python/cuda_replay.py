@@ -1,7 +1,7 @@
 """Usage: cuda_replay.py TRACE. Plays a PyTorch trace to the doubles as a program would have run it.
 
-Each launch is made inside the operators and annotations that it was made in, on a thread of its own
-for each of the trace's. Its work is recorded some launches later, and buffers come back in any order.
+Each launch is made inside the operators and annotations that it was made in, with a thread for each
+of the trace's. Its work is recorded some launches later, and buffers come back in any order.
 """
 
 import ctypes

@@ -10,6 +10,7 @@ from device_support import (
     POCL,
     PROBE,
     PROGRAMS,
+    VENV,
     arrows,
     exported,
     kernel_counts,
@@ -161,6 +162,13 @@ def test_work_that_is_queued_at_the_exit_is_counted_as_lost():
     assert len(arrows(exported("run"))) == 2
 
 
+def test_a_command_that_fails_is_counted_as_lost():
+    found = record(SCENARIOS, "cancelled")
+    assert kernel_counts(found) == {"add": 2}
+    # A driver should call back for it, and some never do.
+    assert found["lost"] in ({"failed_activities": 1}, {"unfinished_activities": 1})
+
+
 def test_a_running_job_has_lost_nothing_and_a_killed_one_only_its_queue(launch):
     job = launch(HOTLAP, "run", "-o", "run", SCENARIOS, "waiting")
     job.stdout.readline()
@@ -264,3 +272,18 @@ def test_the_example_charges_each_zone_with_its_work():
     assert rows(found)["filters"]["self_device_ns"] == found["device"]["kernel_ns"]
     device_ns = found["device"]["kernel_ns"] + found["device"]["memcpy_ns"]
     assert sum(found["steps"]["device_phases_ns"].values()) == device_ns
+
+
+def test_a_loader_that_takes_no_layers_is_pointed_out(launch):
+    loader = VENV / "cuda-11/nvidia/cuda_runtime/lib/libOpenCL.so.1"
+    source = f"""
+        import ctypes, sys
+        ctypes.CDLL("{loader}").clGetPlatformIDs(0, None, ctypes.byref(ctypes.c_uint()))
+        print(flush=True)
+        sys.stdin.read()
+    """
+    variables = {"OCL_ICD_VENDORS": "/etc/OpenCL/vendors/"}
+    job = launch(HOTLAP, "run", "-o", "run", sys.executable, script(source), env=variables)
+    job.stdout.readline()
+    (warning,) = wait_until(lambda: report("run")["warnings"])
+    assert "whose OpenCL loader takes no layers" in warning
