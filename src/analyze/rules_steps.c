@@ -113,9 +113,8 @@ void hl_find_straggler(const hl_report *report, hl_finding *finding)
         hl_note_text(finding, "phase", "evaluation");
     }
     if (is_explained) {
-        hl_buffer_printf(&finding->message, " It spends %s more in the %s phase.",
-                         hl_duration_cell(extra_in(slow, typical, worst)).text,
-                         hl_phase_names[worst]);
+        hl_buffer_printf(&finding->message, " It spends %s more %s.",
+                         hl_duration_cell(extra_in(slow, typical, worst)).text, in_phase[worst]);
         hl_note_text(finding, "phase", hl_phase_names[worst]);
     }
     hl_buffer_printf(&finding->message, " At stake: %s.",
@@ -183,7 +182,7 @@ void hl_find_slow_steps(const hl_report *report, hl_finding *finding)
     hl_buffer_printf(
         &finding->message,
         "%s step%s took over %d times the usual %s. The slowest, step %" PRIu64 ", took %s, "
-        "with %s in the %s phase",
+        "with %s %s",
         hl_count_cell(count).text, count == 1 ? "" : "s", SLOW_FACTOR,
         hl_duration_cell(median).text, slowest->number, hl_duration_cell(steps->steady.max).text,
         hl_duration_cell(of[worst]).text, hl_phase_names[worst]);

@@ -153,6 +153,7 @@ static hotlap_status prepare_recording(run_state *run)
     if (run->keeper.claim.kept && !run->settings.is_quiet)
         hl_say("the earlier recording is now %s.%u", run->keeper.claim.path.text,
                run->keeper.claim.kept);
+    hl_leave_outer_run(run->keeper.claim.path.text);
     hotlap_status status = hl_export_recording(&installation, &run->keeper.ring);
     if (status != HOTLAP_OK)
         hl_keeper_abandon(&run->keeper);

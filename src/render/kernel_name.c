@@ -5,7 +5,7 @@
 enum {
     MOST_WORDS = 3,
     LEAST_FUNCTION_COLUMNS = 8,
-    MOST_COMPARED = 256, /* each is compared with all the others */
+    MOST_COMPARED = 64, /* each is compared with all the others */
     MOST_MARKS = 3,
     MOST_MARK_COLUMNS = 18
 };
