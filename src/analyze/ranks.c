@@ -106,13 +106,13 @@ static bool warn_of_missing_ranks(hl_report *report)
         missing += hl_excess(present, next);
         next = present + 1;
     }
-    /* A profile inside one rank is not expected to have the others. */
+    /* A profile or a trace of one rank is not expected to have the others. */
     bool is_worth_saying =
-        missing && (report->profile->scope != HL_SCOPE_BLOCK || report->ranks.count > 1);
+        missing && (report->profile->scope == HL_SCOPE_COMMAND || report->ranks.count > 1);
     if (is_worth_saying)
         hl_buffer_printf(&text,
-                         "Of %" PRIu64 " ranks, %" PRIu64 " %s missing: %s%s. Give every host's "
-                         "recording, or run each with --join on one directory.",
+                         "Of %" PRIu64 " ranks, %" PRIu64
+                         " %s missing: %s%s. Give them all in one report, or record with --join.",
                          world_size, missing, missing == 1 ? "is" : "are", hl_buffer_string(&list),
                          ranges > MOST_NAMED_RANGES ? " and more" : "");
     hl_buffer_free(&list);

@@ -168,8 +168,8 @@ void hl_find_exposed_communication(const hl_report *report, hl_finding *finding)
     finding->advice =
         report->least_waiting_rank
             ? "If the ranks' batches differ in size, they take turns to wait: bucket them by "
-              "length. Otherwise send less: accumulate gradients under no_sync(), or reduce them "
-              "in bfloat16. NCCL_DEBUG=INFO shows whether the fast link is in use."
+              "length. Otherwise check that the fastest link is in use, and send less: accumulate "
+              "gradients under no_sync(), or reduce them in bfloat16."
             : "This is one rank's view, so it may be waiting for another: report on all ranks "
               "together. If none lags, accumulate gradients under no_sync() or reduce them in "
               "bfloat16.";

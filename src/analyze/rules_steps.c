@@ -3,6 +3,10 @@
 
 #include <inttypes.h>
 
+static const char *const in_phase[HL_PHASES] = {"waiting for data", "in the forward pass",
+                                                "in the backward pass", "in the optimizer",
+                                                "in other code"};
+
 /* ---- input_bound ---- */
 
 #define INPUT_PERCENT 25
@@ -185,7 +189,7 @@ void hl_find_slow_steps(const hl_report *report, hl_finding *finding)
         "with %s %s",
         hl_count_cell(count).text, count == 1 ? "" : "s", SLOW_FACTOR,
         hl_duration_cell(median).text, slowest->number, hl_duration_cell(steps->steady.max).text,
-        hl_duration_cell(of[worst]).text, hl_phase_names[worst]);
+        hl_duration_cell(of[worst]).text, in_phase[worst]);
     hl_note_number(finding, "count", count);
     hl_note_number(finding, "p50_ns", median);
     hl_note_number(finding, "step", slowest->number);

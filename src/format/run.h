@@ -32,6 +32,7 @@ typedef struct hl_run_block {
 #define HL_SIGHTING_EXACT_PEAK 2u
 #define HL_SIGHTING_HAS_PYTORCH 4u
 #define HL_SIGHTING_HAS_RECORDER 8u
+#define HL_SIGHTING_HAS_UNSEEN_OPENCL 16u /* its loader takes no layers */
 
 /* A descendant of the command, whether or not it recorded anything itself. */
 typedef struct hl_sighting_block {

@@ -60,7 +60,7 @@ typedef struct hl_process {
     char *failure;
 
     hl_source_note sources[HL_SOURCE_COUNT];
-    bool was_seen_with_pytorch, was_seen_with_recorder;
+    bool was_seen_with_pytorch, was_seen_with_recorder, has_unseen_opencl;
 
     bool has_device;
     hl_device_totals device;

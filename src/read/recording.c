@@ -75,6 +75,7 @@ static bool add_sighting(hl_profile *profile, const hl_view *view, const hl_sigh
     process->peak_is_exact |= (seen->flags & HL_SIGHTING_EXACT_PEAK) != 0;
     process->was_seen_with_pytorch = seen->flags & HL_SIGHTING_HAS_PYTORCH;
     process->was_seen_with_recorder = seen->flags & HL_SIGHTING_HAS_RECORDER;
+    process->has_unseen_opencl = seen->flags & HL_SIGHTING_HAS_UNSEEN_OPENCL;
     const hl_text_block *host = hl_view_text(view, HL_TOPIC_HOST);
     return hl_set_command(&process->command, seen->command, seen->command_length) &&
            (!host || hl_set_text(&process->host, host->bytes));

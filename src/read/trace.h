@@ -105,7 +105,8 @@ typedef struct hl_trace {
     HL_VECTOR(hl_trace_value) values;
     HL_VECTOR(hl_trace_open_span) open_spans;
 
-    int32_t rank; /* -1 for none */
+    int32_t rank;        /* -1 for none */
+    uint32_t world_size; /* zero if unknown */
     uint32_t host;
     uint64_t base_ns;           /* add it to any time here for a Unix time */
     uint64_t first_ns, last_ns; /* both 0 without events */

@@ -261,6 +261,9 @@ static void read_distributed_info(trace_parser *parser)
         if (IS(key, "rank")) {
             int64_t rank = read_number(json, 0);
             parser->builder.trace->rank = rank >= 0 && rank <= INT32_MAX ? (int32_t)rank : -1;
+        } else if (IS(key, "world_size")) {
+            int64_t size = read_number(json, 0);
+            parser->builder.trace->world_size = size > 0 && size <= INT32_MAX ? (uint32_t)size : 0;
         } else {
             leave_value(json, hl_json_wary_value(json));
         }

@@ -40,6 +40,7 @@ static bool describe_process(hl_process *process, const hl_trace *trace)
 {
     process->pid = hl_trace_pid(trace);
     process->rank = trace->rank;
+    process->world_size = trace->world_size;
     uint32_t depth = 0;
     HL_EACH (open, trace->open_spans) {
         hl_open_span *span = HL_APPEND(process->open_spans);

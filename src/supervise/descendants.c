@@ -3,6 +3,7 @@
 #include "base/hash.h"
 #include "base/procfs.h"
 #include "record/ring.h"
+#include "supervise/environment.h"
 
 #include <dirent.h>
 #include <string.h>
@@ -41,6 +42,8 @@ static void look_at_libraries(hl_descendant *process)
             process->flags |= HL_SIGHTING_HAS_PYTORCH;
         if (strstr(text.bytes, "/libhotlap.so"))
             process->flags |= HL_SIGHTING_HAS_RECORDER;
+        if (hl_has_opencl_without_layers(text.bytes))
+            process->flags |= HL_SIGHTING_HAS_UNSEEN_OPENCL;
     }
     hl_buffer_free(&text);
 }
