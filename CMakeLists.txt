@@ -84,6 +84,8 @@ foreach(name IN LISTS boot_files)
 endforeach()
 list(TRANSFORM boot_files PREPEND python/boot/)
 
+enable_testing()
+
 # Parts with dependencies or targets of their own.
 file(GLOB parts CONFIGURE_DEPENDS cmake/parts/*.cmake)
 foreach(part IN LISTS parts)
@@ -101,6 +103,5 @@ if(HOTLAP_BUILD_EXAMPLES)
   add_subdirectory(bench)
 endif()
 if(HOTLAP_BUILD_TESTS)
-  enable_testing()
   add_subdirectory(tests)
 endif()

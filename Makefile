@@ -106,11 +106,12 @@ test-sanitized:
 	cd $(BUILD)-sanitized && ctest --output-on-failure
 COMMA := ,
 
-# The extensions are compiled only by pip, so clang-tidy is given their flags here.
+# The extensions are compiled only by pip, so clang-tidy is given their flags here. It leaves out
+# the one file that needs Tracy's headers.
 lint: build-tests $(VENV)/has-lint $(VENV)/has-test $(VENV)/has-hotlap
 	@$(VENV)/bin/clang-format --dry-run --Werror $(C_FILES)
 	@echo clang-tidy
-	@printf '%s\n' $(filter-out python/% %.h,$(C_FILES)) \
+	@printf '%s\n' $(filter-out python/% %.h bench/tracy_zones.cpp,$(C_FILES)) \
 		| xargs -P $(JOBS) -n 4 $(VENV)/bin/clang-tidy --quiet -p $(BUILD) --extra-arg=-fno-caret-diagnostics
 	@$(VENV)/bin/clang-tidy --quiet $(filter python/%.c,$(C_FILES)) -- -std=gnu11 -Iinclude -Isrc \
 		-fno-caret-diagnostics -DPy_LIMITED_API=0x030A0000 \

@@ -3,3 +3,6 @@ target_link_libraries(zone_cost PRIVATE hotlap::hotlap hotlap_core)
 
 add_library(empty_callback MODULE empty_callback.c ../src/capture/pytorch_abi.c)
 target_link_libraries(empty_callback PRIVATE hotlap_core)
+
+add_executable(worst_span worst_span.c)
+target_link_libraries(worst_span PRIVATE hotlap::hotlap hotlap_core)

@@ -142,6 +142,8 @@ hotlap_status hl_find_inputs(hl_profile *profile, const char *const *paths, size
 
 hotlap_status hl_check_folders(const hl_profile *profile)
 {
+    if (!profile->inputs.count)
+        return HOTLAP_OK;
     const hl_input *end = profile->inputs.items + profile->inputs.count;
     for (const hl_input *first = profile->inputs.items, *next; first < end; first = next) {
         bool has_trace = false;

@@ -196,12 +196,23 @@ void hl_process_take_stock(hl_process_block *process, bool is_finished)
         process->flags |= HL_PROCESS_FINISHED;
 }
 
+/* Writers do not stop for a copy. It sees what a reader in another process would, for which the
+ * format is made: whole words, in order. So this is the one read that ThreadSanitizer is spared. */
+__attribute__((no_sanitize("thread"), noinline)) static void copy_live_words(uint64_t *to,
+                                                                             const uint64_t *from,
+                                                                             size_t count)
+{
+    for (size_t at = 0; at < count; at++)
+        to[at] = HL_ACQUIRE(from[at]);
+}
+
 hl_process_block *hl_store_copy(hl_store *store, hl_buffer *image)
 {
     hl_store_touch(store);
-    size_t start = image->size;
-    hl_buffer_add(image, store->tally.base, hl_tally_size(&store->tally));
-    if (image->failed)
+    size_t size = hl_tally_size(&store->tally);
+    void *copy = hl_buffer_extend(image, size);
+    if (!copy)
         return NULL;
-    return hl_block_at(image->bytes + start, hl_tally_offset(&store->tally, store->process));
+    copy_live_words(copy, (const void *)store->tally.base, size / sizeof(uint64_t));
+    return hl_block_at(copy, hl_tally_offset(&store->tally, store->process));
 }

@@ -230,7 +230,7 @@ static void add_table(const hl_page *page, const hl_diff *diff, const hl_style *
 
     /* Rows within noise fill what room the others leave. */
     size_t room_for_noise = hl_excess(most, changed);
-    for (const hl_diff_row *row = rows; row < rows + count; row++) {
+    for (const hl_diff_row *row = rows; count && row < rows + count; row++) {
         bool is_noise = row->change.verdict == HL_SAME;
         bool is_tiny = !style->top && !is_memory &&
                        fabs(hl_change_amount(&row->change)) <=

@@ -319,7 +319,7 @@ void hl_render_table(const hl_report *report, const hl_style *style, hl_buffer *
                       .optional_columns = on_device ? 2 : 1};
     size_t shown = hl_rows_shown(style, report->ops.count, DEFAULT_OP_ROWS);
     uint64_t all_ns = on_device ? report->self_device_ns : report->self_cpu_ns, rest_ns = all_ns;
-    for (const hl_op *op = report->ops.items; op < report->ops.items + shown; op++) {
+    for (const hl_op *op = report->ops.items; shown && op < report->ops.items + shown; op++) {
         hl_table_row *row = hl_table_add(&page, &table, op->name.text, op->name.length);
         row->ink = strcmp(op->name.kind, "zone") == 0 ? HL_INK_ZONE : HL_INK_PLAIN;
         row->cells[0] = hl_count_cell(op->count);

@@ -2,6 +2,7 @@
 
 #include "capture/variables.h"
 
+#include <fcntl.h>
 #include <fnmatch.h>
 #include <string.h>
 #include <unistd.h>
@@ -42,6 +43,11 @@ hotlap_status hl_find_installation(hl_installation *out)
     if (!realpath("/proc/self/exe", bin.text))
         return HL_FAIL_ERRNO("cannot find the hotlap program through /proc/self/exe");
     hl_path_to_parent(&bin);
+    /* Without a descriptor to spare, the search below would find nothing and blame the install. */
+    int spare = open(bin.text, O_PATH | O_CLOEXEC);
+    if (spare < 0)
+        return HL_FAIL_ERRNO("cannot look for " HL_SONAME " near %s", bin.text);
+    close(spare);
 
 #ifdef HL_BIN_TO_LIB
     HL_TRY(hl_path_format(&place, "%s/" HL_BIN_TO_LIB, bin.text));

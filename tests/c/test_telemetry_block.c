@@ -69,7 +69,7 @@ static void test_options_from_other_versions(void **state)
     hotlap_telemetry_free(block);
 
     options.later = 1;
-    assert_int_equal(hotlap_telemetry_begin(0, &options.known, &block), HOTLAP_ERR_ARGUMENT);
+    assert_int_equal(hotlap_telemetry_begin(0, &options.known, &block), HOTLAP_ERR_UNAVAILABLE);
     assert_null(block);
     options.known.struct_size = 0;
     assert_int_equal(hotlap_telemetry_begin(0, &options.known, &block), HOTLAP_ERR_ARGUMENT);

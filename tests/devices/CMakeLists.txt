@@ -70,3 +70,15 @@ add_executable(nvtx_ranges nvtx_ranges.c)
 target_include_directories(nvtx_ranges SYSTEM PRIVATE ${toolkit_headers})
 target_include_directories(nvtx_ranges PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(nvtx_ranges PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+
+add_executable(cuda_threads cuda_threads.c)
+target_include_directories(cuda_threads SYSTEM PRIVATE ${toolkit_headers})
+target_link_libraries(cuda_threads PRIVATE hotlap::hotlap injecting_driver_double Threads::Threads)
+
+# Both sources under `hotlap run`, whose sampler and reader for the metrics run beside them.
+if(HOTLAP_SANITIZE STREQUAL "thread")
+  foreach(source cuda opencl)
+    add_test(NAME ${source}_threads COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/run_threads.sh ${source}
+             ${PROJECT_BINARY_DIR})
+  endforeach()
+endif()

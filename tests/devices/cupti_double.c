@@ -83,7 +83,8 @@ static CUptiResult enter(const char *function)
     static const double_tools own = {double_now, double_call, double_add_work, double_add_memory};
     if (!tools || (own_pid && own_pid != getpid()))
         misuse("called with no driver, or in a forked child");
-    *tools = &own;
+    if (!*tools)
+        *tools = &own;
     own_pid = getpid();
     const char *failure = getenv("CUPTI_DOUBLE_FAIL");
     size_t length = strlen(function);

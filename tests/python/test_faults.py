@@ -4,11 +4,11 @@ import itertools
 import json
 import os
 import shutil
-import tarfile
 from pathlib import Path
 
 import pytest
-from support import BUILD, HARDSHIPS, ROOT, counts, execute
+from promises import unpack_sample
+from support import BUILD, HARDSHIPS, counts, execute
 from trace_support import training_steps, write_trace
 
 SOUND = BUILD / "bin/hotlap"
@@ -77,7 +77,9 @@ def test_a_failure_in_the_recorder_never_reaches_the_job(is_under_run, kind, len
 def test_a_failure_in_the_launcher_starts_no_job_or_leaves_it_alone(network, kind, length):
     for plan in each_failure("FAIL_IN_PROGRAM", kind, length, least=30):
         plan["HOTLAP_NETWORK_FS"] = network
-        result = execute(FAILING, "run", "-o", "run", HARDSHIPS, "everything", env=plan, status=None)
+        result = execute(
+            FAILING, "run", "-o", "run", HARDSHIPS, "everything", env=plan, status=None
+        )
         has_run = (result.returncode, result.stdout) == (RIGHT, "done\n")
         was_refused = result.returncode in (125, 126) and not result.stdout and result.stderr
         assert has_run or was_refused, (plan, result.stderr)
@@ -95,8 +97,10 @@ READERS = {
 
 @pytest.mark.parametrize("name", READERS)
 def test_a_reader_without_memory_says_so_or_gives_the_whole(name):
-    with tarfile.open(ROOT / "tests/promises/format-1.tar.gz") as archive:
-        archive.extractall(filter="data")
+    unpack_sample(1)
+    for path in list(Path("sample").glob("*.process")):
+        if b"workers" in path.read_bytes():  # these are all alike
+            path.unlink()
     for rank in range(2):
         write_trace(training_steps(), f"traces/{rank}.json", distributedInfo={"rank": rank})
     Path("whole").mkdir()

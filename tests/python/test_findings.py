@@ -29,7 +29,9 @@ def reports():
             "slow data": loop(data=0.02),
             "hidden data": loop(0.04, data=0.02, workers=1),
             "too few workers": loop(data=0.04, workers=1),
-            "stall": loop(after="if at == 21:\n            with hotlap.zone('save'): time.sleep(2)"),
+            "stall": loop(
+                after="if at == 21:\n            with hotlap.zone('save'): time.sleep(2)"
+            ),
             "leak": loop(after="kept.append(torch.ones(1 << 20))"),
             "late leak": loop(after="if at > 12: kept.append(torch.ones(1 << 20))"),
             "cache": loop(after="if at < 10: kept.append(torch.ones(4 << 20))"),
@@ -164,7 +166,9 @@ def test_a_kill_by_the_kernel_is_out_of_memory(kills):
     put("sys/fs/cgroup/job/memory.events", "oom 9\noom_kill 3")
     act = f'open("root/sys/fs/cgroup/job/memory.events", "w").write("oom 9\\noom_kill {kills}")'
     source = script(DYING.format(f"{act}; os.kill(os.getpid(), 9)"))
-    recorded = record(sys.executable, source, status=-signal.SIGKILL, env={"HOTLAP_SYSROOT": "root"})
+    recorded = record(
+        sys.executable, source, status=-signal.SIGKILL, env={"HOTLAP_SYSROOT": "root"}
+    )
     assert finding_ids(recorded) == ["out_of_memory", "killed"][4 - kills :]
     if kills == 4:
         assert recorded["findings"][0]["evidence"]["step"] == 3
@@ -218,7 +222,9 @@ def test_a_real_failed_allocation_names_the_rank_the_step_and_the_line():
 )
 def test_the_sizes_in_cudas_error_are_evidence(sizes):
     message = f"CUDA out of memory. Tried to allocate 20.00 MiB. {sizes}"
-    source = script(DYING.format(f"raise type('OutOfMemoryError', (Exception,), {{}})({message!r})"))
+    source = script(
+        DYING.format(f"raise type('OutOfMemoryError', (Exception,), {{}})({message!r})")
+    )
     [found] = record(sys.executable, source, status=1)["findings"]
     assert {key: value for key, value in found["evidence"].items() if key.endswith("bytes")} == {
         "requested_bytes": 20 * MIB,

@@ -154,7 +154,9 @@ def test_a_wall_clock_that_steps_back_changes_no_duration():
     record("env", f"LD_PRELOAD={WRONG_CLOCK}", HARDSHIPS, "stepping-back", status=RIGHT)
     longest_ns = (time.monotonic() - started) * 1e9
     for recorded in report("run"), report("window"):
-        assert 200e6 <= recorded["ops"][0]["cpu_total_ns"] <= recorded["run"]["wall_ns"] < longest_ns
+        assert (
+            200e6 <= recorded["ops"][0]["cpu_total_ns"] <= recorded["run"]["wall_ns"] < longest_ns
+        )
         assert 150e6 <= recorded["steps"]["total_ns"] < longest_ns
         assert recorded["counters"][0]["last"] == 3
 

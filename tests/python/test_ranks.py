@@ -6,7 +6,18 @@ import time
 from pathlib import Path
 
 import pytest
-from support import HOTLAP, PATIENCE, SCENARIOS, WRONG_CLOCK, execute, flowed, hotlap, record, report, script
+from support import (
+    HOTLAP,
+    PATIENCE,
+    SCENARIOS,
+    WRONG_CLOCK,
+    execute,
+    flowed,
+    hotlap,
+    record,
+    report,
+    script,
+)
 from training_support import LOOPBACK, MS, TORCHRUN, finding, finding_ids, program
 
 DDP = """
@@ -46,9 +57,7 @@ def test_torchrun_needs_nothing_more_and_the_slow_rank_is_named():
     source = program(from_variables("RANK", "WORLD_SIZE"))
     # Under srun, the launcher has a rank's variables too.
     slurm = {"SLURM_PROCID": 5, "SLURM_STEP_NUM_TASKS": 6}
-    recorded = record(
-        *TORCHRUN, source, flags=["--layers"], env=LOOPBACK | slurm
-    )
+    recorded = record(*TORCHRUN, source, flags=["--layers"], env=LOOPBACK | slurm)
     assert_rank_1_is_slow(recorded)
     assert not recorded["warnings"]
     assert "Rank 1, on" in flowed(hotlap("report", "run").stdout)

@@ -337,7 +337,9 @@ def test_a_trace_has_the_steps_and_phases_that_the_recording_has():
         """
     )["steps"]
     traced = report("trace.json")["steps"]
-    assert (traced["source"], traced["count"]) == (live["source"], live["count"]) == ("optimizer", 5)
+    assert (
+        (traced["source"], traced["count"]) == (live["source"], live["count"]) == ("optimizer", 5)
+    )
     for phase in ("data", "forward", "backward"):
         assert quickest_steady_ms(traced, phase) == pytest.approx(
             quickest_steady_ms(live, phase), abs=2

@@ -1,0 +1,11 @@
+if(HOTLAP_SANITIZE MATCHES "fuzzer")
+  foreach(name recording trace text)
+    add_executable(fuzz_${name} tests/fuzz/fuzz_${name}.c)
+    target_link_libraries(fuzz_${name} PRIVATE hotlap_report)
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  endforeach()
+  # The target includes fdinfo.c, to reach its parser.
+  sources_in(sensor_sources telemetry)
+  list(FILTER sensor_sources EXCLUDE REGEX "/fdinfo.c$")
+  target_sources(fuzz_text PRIVATE src/cli/options.c ${sensor_sources})
+endif()

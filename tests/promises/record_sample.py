@@ -1,0 +1,102 @@
+"""Records a sample of the current format: `record_sample.py VERSION`, after `make test`.
+
+Run it once for each new version. A released version's sample and expected figures never change.
+The GPU in a sample is the test doubles', and its figures mean nothing.
+"""
+
+import json
+import os
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+sys.path.insert(0, str(HERE.parent / "python"))
+
+from device_support import cuda_environment  # noqa: E402
+from gpu_doubles import DOUBLES, GIB, Machine, turn  # noqa: E402
+from promises import figures_of  # noqa: E402
+from support import BUILD, execute  # noqa: E402
+
+TRAINING = """
+import ctypes, time, hotlap, torch
+torch.set_num_threads(1)
+model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.ReLU(), torch.nn.Linear(4, 1))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+def train(count):
+    for batch in torch.utils.data.DataLoader(torch.ones(count, 4)):
+        optimizer.zero_grad(); loss = model(batch).sum(); loss.backward(); optimizer.step()
+        hotlap.counter("loss", loss)
+train(140)
+with hotlap.profile("window", quiet=True):
+    train(4)
+ctypes.CDLL("libhotlap.so.1").hotlap_note_allocator(0, ctypes.c_uint64(5000), ctypes.c_uint64(8192))
+with hotlap.zone("a \\"long\\" wait é"):
+    time.sleep(0.01)
+raise MemoryError("Tried to allocate 2.00 GiB")
+"""
+
+DEVICE = """
+import asyncio, hotlap
+from cuda_double import *
+@hotlap.zone("task")
+async def task():
+    await asyncio.sleep(0)
+with hotlap.zone("launching"):
+    start_cuda()
+    launch("_Z4gemmIfLi8EEvPT_", 300 * US); launch("ncclAllReduce", 50 * US)
+    work(call("cudaMemcpyAsync"), now(), now() + US, None, MEMCPY, size=4096)
+    memory(ALLOCATION, 4096, 1 << 20)
+    wait()
+asyncio.run(task())
+hotlap.step()
+left_open = hotlap.zone("left open"); left_open.__enter__()
+"""
+
+JOB = """
+scenarios workers 70
+scenarios names launched
+opencl_scenarios transfers
+RANK=0 WORLD_SIZE=2 python - <training.py
+RANK=1 WORLD_SIZE=2 with_cuda python - <device.py
+"""
+
+
+def record():
+    machine = Machine()
+    turn(count=1, used=GIB, utilization=90, throttling=0x4)
+    Path("training.py").write_text(TRAINING)
+    Path("device.py").write_text(DEVICE)
+    cuda = cuda_environment()
+    cuda["PYTHONPATH"] = f"$PYTHONPATH:{cuda['PYTHONPATH']}"
+    exports = "; ".join(f"export {name}={value}" for name, value in cuda.items())
+    Path("job.sh").write_text(f'unset LD_LIBRARY_PATH\nwith_cuda() ( {exports}; "$@" )\n{JOB}')
+    programs = [Path(sys.executable).parent, BUILD / "tests/programs", BUILD / "tests/devices"]
+    programs.append(os.environ["PATH"])
+    variables = {**machine.env, "PATH": ":".join(map(str, programs)), "HOTLAP_NETWORK_FS": 1}
+    variables["LD_LIBRARY_PATH"] = DOUBLES / "nvml"
+    launcher = "hostname node0 && hotlap run -q --layers -o sample sh job.sh"
+    execute("unshare", "-ru", "sh", "-c", launcher, env=variables)
+
+
+def anonymous(member):
+    member.uid = member.gid = member.mtime = 0
+    member.uname = member.gname = ""
+    return member
+
+
+def main(version):
+    with tempfile.TemporaryDirectory() as directory:
+        os.chdir(directory)
+        record()
+        with tarfile.open(HERE / f"format-{version}.tar.gz", "x:gz") as archive:
+            archive.add("sample", filter=anonymous)
+            archive.add("window", filter=anonymous)
+        with open(HERE / f"format-{version}.json", "x") as file:
+            json.dump(figures_of(), file, separators=(",", ":"))
+            file.write("\n")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

@@ -1,0 +1,75 @@
+"""What was released keeps working. docs/stability.md says what to do when one of these fails."""
+
+import json
+import re
+import struct
+from pathlib import Path
+
+import pytest
+from promises import PROMISES, figures_of, keys_in, schema_keys, surface, unpack_sample
+from support import ROOT, SCHEMA, report
+
+FORMAT = "".join(path.read_text() for path in sorted((ROOT / "src/format").glob("*.h")))
+VERSION = int(re.search(r"define HL_FORMAT_VERSION (\d+)", FORMAT)[1])
+
+
+def assert_holds(found, expected, path=""):
+    """A later release may add keys."""
+    if isinstance(expected, dict):
+        for key, value in expected.items():
+            assert key in found, f"{path}.{key} has gone"
+            assert_holds(found[key], value, f"{path}.{key}")
+    elif isinstance(expected, list):
+        assert len(found) == len(expected), path
+        for at, value in enumerate(expected):
+            assert_holds(found[at], value, f"{path}[{at}]")
+    else:
+        assert found == (pytest.approx(expected) if type(expected) is float else expected), path
+
+
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_a_recording_of_every_format_opens_whole(version):
+    unpack_sample(version)
+    expected = json.loads((PROMISES / f"format-{version}.json").read_text())
+    found = figures_of()
+    assert_holds(found, expected)
+    assert found["sample"]["lost"] == expected["sample"]["lost"]
+
+
+def events_in(chunk):
+    [used] = struct.unpack_from("<Q", chunk, 40)
+    words = iter(struct.unpack_from(f"<{used}Q", chunk, 80))
+    for word in words:
+        if word % (1 << 22) == 0:
+            yield word >> 22 & 63
+            for _ in range(word >> 28 & 15):
+                next(words)
+
+
+def test_the_newest_sample_has_every_kind_of_file_block_and_event():
+    unpack_sample(VERSION)
+    files, blocks, events = {0}, set(), set()
+    for path in [*Path("sample").iterdir(), *Path("window").iterdir()]:
+        image = path.read_bytes()
+        kind, size = struct.unpack_from("<IQ", image, 12)
+        files.add(kind)
+        at = 64
+        while at < size:
+            block, length = struct.unpack_from("<II", image, at)
+            blocks.add(block)
+            events.update(events_in(image[at:]) if block == 11 else ())
+            at += length
+    for prefix, found in ("FILE", files), ("BLOCK", blocks), ("EVENT", events):
+        assert found == {int(number) for number in re.findall(rf"HL_{prefix}_\w+ = (\d+)", FORMAT)}
+
+
+def test_no_public_name_has_gone_or_changed_and_each_new_one_is_listed():
+    unpack_sample(1)
+    listed, found = set((PROMISES / "surface.txt").read_text().splitlines()), set(surface())
+    assert not sorted(listed - found), "these were promised"
+    assert not sorted(found - listed), "add these to tests/promises/surface.txt to promise them"
+
+
+def test_the_schema_describes_every_key_of_a_report():
+    unpack_sample(VERSION)
+    assert not set(keys_in(report("sample"), "report ")) - set(schema_keys(SCHEMA, ""))
