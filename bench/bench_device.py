@@ -13,7 +13,7 @@ from harness import BUILD, HOTLAP, ROOT, Figure, interleave, median_ratio
 
 PROGRAMS = BUILD / "tests/devices"
 UNDER_HOTLAP = [HOTLAP, "run", "--quiet", "-o", "run", "--"]
-ROUNDS, PROCESSES = 20, 5
+ROUNDS, PROCESSES = 40, 7
 KERNELS, PARTS = 20_000_000, 20
 
 # The CUPTI double writes a kernel's record, its launch's and its zone's. The time is that of the

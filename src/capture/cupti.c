@@ -267,10 +267,14 @@ static hotlap_status try_library(const hl_cupti_api *api, const char *path, void
     (void)unused;
     uint32_t version = 0;
     HL_TRY(check_library(api, path, &version));
-    hl_cupti = *api;
+    /* Another thread may still be emptying its stack of ids from last time. */
+    if (memcmp(&hl_cupti, api, sizeof *api) != 0)
+        hl_cupti = *api;
     int code = hl_cupti_register_buffers(version >= HL_CUPTI_MAY_BE_REFUSED_VERSION);
     if (code != HL_CUPTI_SUCCESS)
         return fail_call("take buffers", code);
+    /* A call that was under way as hotlap last let go may have taken a buffer since. */
+    flush_buffers(true);
     api->get_thread_id_type(&source.their_thread_id_type);
     api->set_thread_id_type(HL_CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM);
     hotlap_status status = enable_kinds();

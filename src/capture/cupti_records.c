@@ -29,6 +29,7 @@ static struct {
     hl_source_clock clock;
     hl_matcher matcher;
     known_kernel kernels[512];
+    uint64_t ignored_until_ns; /* in a buffer that was lent before the session began */
     bool has_any;
 
     hl_ledger ledger;
@@ -102,7 +103,7 @@ static void read_call(hl_delivery *delivery, const void *record, bool is_runtime
     if (call.name && name->length == strlen(mapper) && !memcmp(name->text, mapper, name->length))
         spoil_peak(HL_PEAK_MISSED_MAPPINGS);
     /* One that has no end was under way at a forced flush, or as CUPTI was attached. */
-    if (call.start_ns && call.end_ns &&
+    if (call.start_ns > records.ignored_until_ns && call.end_ns &&
         hl_delivery_check_times(delivery, call.start_ns, call.end_ns))
         hl_match_call(&records.matcher, delivery, hl_cupti_call_correlationId(record), &call,
                       is_overtaking && call.name);
@@ -124,6 +125,8 @@ static hl_kernel_block *row_for(hl_delivery *delivery, hl_activity_kind kind, co
 
 static void add_work(hl_delivery *delivery, hl_work *work, uint32_t correlation, const char *name)
 {
+    if (work->start_ns < records.ignored_until_ns)
+        return;
     if (!work->end_ns && (work->start_ns || hl_cupti_is_forcing())) {
         hl_tally_lose(delivery->tally, HL_LOST_UNFINISHED_WORK, 1);
     } else if (work->device < 0 || work->device >= HL_MOST_DEVICES) {
@@ -212,6 +215,8 @@ static void read_memory(hl_delivery *delivery, const void *record)
     uint32_t kind = hl_cupti_memory_memoryKind(record), device = hl_cupti_memory_deviceId(record);
     uint32_t operation = hl_cupti_memory_memoryOperationType(record);
     bool is_release = operation == HL_CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_RELEASE;
+    if (hl_cupti_memory_timestamp(record) < records.ignored_until_ns)
+        return;
     if (kind != HL_CUPTI_ACTIVITY_MEMORY_KIND_DEVICE &&
         kind != HL_CUPTI_ACTIVITY_MEMORY_KIND_ARRAY &&
         kind != HL_CUPTI_ACTIVITY_MEMORY_KIND_DEVICE_STATIC)
@@ -324,17 +329,16 @@ void hl_cupti_read_buffer(uint8_t *buffer, size_t size, uint32_t generation, boo
     hl_delivery delivery;
     uint64_t now_ns = 0;
     if (open_delivery(&delivery, &now_ns)) {
-        if (generation == records.generation) {
-            memset(records.kernels, 0, sizeof records.kernels);
-            records.has_any |= count != 0;
-            for (size_t at = 0; at < count; at++)
-                read_record(&delivery, all[at], is_overtaking);
-            hl_match_waiting(&records.matcher, &delivery, 0);
-            hl_tally_lose(delivery.tally, HL_LOST_DROPPED_RECORDS, dropped);
-            hl_tally_lose(delivery.tally, HL_LOST_UNKNOWN_RECORDS, !is_read_whole);
-            if (dropped || !is_read_whole)
-                spoil_peak(HL_PEAK_MISSED_RECORDS);
-        }
+        records.ignored_until_ns = generation == records.generation ? 0 : delivery.start_ns;
+        memset(records.kernels, 0, sizeof records.kernels);
+        records.has_any |= count != 0;
+        for (size_t at = 0; at < count; at++)
+            read_record(&delivery, all[at], is_overtaking);
+        hl_match_waiting(&records.matcher, &delivery, 0);
+        hl_tally_lose(delivery.tally, HL_LOST_DROPPED_RECORDS, dropped);
+        hl_tally_lose(delivery.tally, HL_LOST_UNKNOWN_RECORDS, !is_read_whole);
+        if (dropped || !is_read_whole)
+            spoil_peak(HL_PEAK_MISSED_RECORDS);
         close_delivery(&delivery);
     }
     free((void *)all);

@@ -145,17 +145,28 @@ static void begin_call(call *begun, const char *name, void **event)
         begun->event = &begun->own_event;
 }
 
-static command *new_command(const char *name, void *kernel)
+static command *new_command(const char *name)
 {
-    hl_cl_query *ask = HL_CL_AS(hl_cl_query, clGetKernelInfo);
-    size_t size = strlen(name) + 1, own_size = 0;
-    if (kernel && ask(kernel, HL_CL_KERNEL_FUNCTION_NAME, 0, NULL, &own_size) != HL_CL_SUCCESS)
-        own_size = 0;
-    command *made = malloc(sizeof *made + HL_MAX(size, own_size));
-    if (made && (!own_size || ask(kernel, HL_CL_KERNEL_FUNCTION_NAME, own_size, made->name, NULL) !=
-                                  HL_CL_SUCCESS))
+    size_t size = strlen(name) + 1;
+    command *made = malloc(sizeof *made + size);
+    if (made)
         memcpy(made->name, name, size);
     return made;
+}
+
+static command *new_kernel_command(void *kernel)
+{
+    hl_cl_query *ask = HL_CL_AS(hl_cl_query, clGetKernelInfo);
+    char name[256];
+    if (HL_CL_ASK(clGetKernelInfo, kernel, KERNEL_FUNCTION_NAME, name))
+        return new_command(name);
+    size_t size = 0;
+    ask(kernel, HL_CL_KERNEL_FUNCTION_NAME, 0, NULL, &size);
+    command *made = size ? malloc(sizeof *made + size) : NULL;
+    if (made && ask(kernel, HL_CL_KERNEL_FUNCTION_NAME, size, made->name, NULL) == HL_CL_SUCCESS)
+        return made;
+    free(made);
+    return new_command("(unnamed kernel)");
 }
 
 /* Takes over `added`, which is NULL when memory ran out. */
@@ -220,12 +231,12 @@ static uint64_t region_bytes(const size_t *region, void *image)
         return status;                                                                             \
     }
 
-#define KERNEL(kernel) new_command("(unnamed kernel)", kernel), HL_ACTIVITY_KERNEL, 0
-#define COPY(name, bytes) new_command(name, NULL), HL_ACTIVITY_MEMCPY, bytes
+#define KERNEL(kernel) new_kernel_command(kernel), HL_ACTIVITY_KERNEL, 0
+#define COPY(name, bytes) new_command(name), HL_ACTIVITY_MEMCPY, bytes
 #define READ(bytes) COPY("Memcpy DtoH", bytes)
 #define WRITE(bytes) COPY("Memcpy HtoD", bytes)
 #define WITHIN(bytes) COPY("Memcpy DtoD", bytes)
-#define FILL(bytes) new_command("Memset", NULL), HL_ACTIVITY_MEMSET, bytes
+#define FILL(bytes) new_command("Memset"), HL_ACTIVITY_MEMSET, bytes
 
 typedef const size_t *triple;
 

@@ -50,7 +50,7 @@ bool hl_delivery_open(hl_delivery *delivery, hl_source source, hl_source_clock *
     delivery->source = source;
     delivery->clock = clock;
     delivery->used = 0;
-    delivery->first_ns = delivery->length_ns = 0;
+    delivery->start_ns = delivery->first_ns = delivery->length_ns = 0;
     return true;
 }
 
@@ -111,7 +111,8 @@ static void set_bounds(hl_delivery *delivery)
     uint64_t start_ticks = delivery->session->store.process->start.ticks;
     double first = ticks_between(anchor->ticks, start_ticks) / delivery->ticks_per_ns;
     double length = ticks_between(start_ticks, delivery->now_ticks) / delivery->ticks_per_ns;
-    delivery->first_ns = anchor->ns + (uint64_t)(int64_t)(first - CLOCK_SLACK_NS);
+    delivery->start_ns = anchor->ns + (uint64_t)(int64_t)first;
+    delivery->first_ns = delivery->start_ns - (uint64_t)CLOCK_SLACK_NS;
     delivery->length_ns = (uint64_t)(int64_t)(length + 2 * CLOCK_SLACK_NS);
 }
 

@@ -52,7 +52,8 @@ typedef struct hl_delivery {
     hl_source_clock *clock;
     uint64_t now_ticks;
     double ticks_per_ns;
-    uint64_t first_ns, length_ns; /* the run so far, by the source's clock and with some slack */
+    uint64_t start_ns;            /* of the session, by the source's clock */
+    uint64_t first_ns, length_ns; /* the run so far, with some slack */
     size_t used;
     uint64_t words[512]; /* for the timeline, which is written without the lock */
 } hl_delivery;

@@ -420,6 +420,23 @@ def test_profile_attaches_and_releases_cupti_before_or_after_cuda_has_started(st
     assert "after CUDA had started" in found[1]["unavailable"]["memory.peak_driver_bytes"]
 
 
+def test_a_buffer_that_is_left_from_one_block_takes_nothing_from_the_next():
+    found = printed("""
+        start_cuda()
+        with hotlap.profile(quiet=True):
+            kinds = state().enabled_kinds
+        state().enabled_kinds = kinds
+        launch("under way as the block ended")
+        state().enabled_kinds = 0
+        time.sleep(0.01)
+        with hotlap.profile(quiet=True) as profile:
+            launch()
+            wait()
+        print(json.dumps(profile.report().to_dict()))
+    """)
+    assert (kernel_counts(found), found["lost"]) == ({"spin": 1}, {})
+
+
 def test_a_block_inside_a_run_takes_nothing_from_it():
     found = run("""
         start_cuda()
