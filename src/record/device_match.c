@@ -21,7 +21,7 @@ typedef struct hl_launch_slot {
     hl_offset node;
     uint32_t counted_ns;
     uint8_t stage;
-    bool is_on_timeline;
+    bool is_on_timeline, has_waiting_call;
 } launch_slot;
 
 typedef struct hl_waiting_call {
@@ -38,16 +38,22 @@ typedef struct hl_waiting_work {
 
 /* ---- Launches ---- */
 
+/* It may hold another launch. NULL before the first. */
+static const launch_slot *slot_for(const hl_matcher *matcher, uint32_t correlation)
+{
+    return matcher->slots ? &matcher->slots[correlation % SLOT_COUNT] : NULL;
+}
+
 static stage stage_of(const hl_matcher *matcher, uint32_t correlation)
 {
-    const launch_slot *slot = matcher->slots ? &matcher->slots[correlation % SLOT_COUNT] : NULL;
+    const launch_slot *slot = slot_for(matcher, correlation);
     return slot && slot->correlation == correlation ? (stage)slot->stage : EMPTY;
 }
 
 /* Whether a later launch has its slot. The numbers wrap around. */
 static bool is_forgotten(const hl_matcher *matcher, uint32_t correlation)
 {
-    const launch_slot *slot = matcher->slots ? &matcher->slots[correlation % SLOT_COUNT] : NULL;
+    const launch_slot *slot = slot_for(matcher, correlation);
     return correlation && slot && slot->stage != EMPTY &&
            slot->correlation - correlation - 1 < 1024u * SLOT_COUNT;
 }
@@ -120,6 +126,13 @@ static bool must_wait(const hl_matcher *matcher, uint32_t correlation, stage nee
            !is_forgotten(matcher, correlation);
 }
 
+/* Work that came before its call must not give up before that does. */
+static bool has_waiting_call(const hl_matcher *matcher, uint32_t correlation)
+{
+    const launch_slot *slot = slot_for(matcher, correlation);
+    return slot && slot->correlation == correlation && slot->has_waiting_call;
+}
+
 /* At most the latest `most` of each sort go on waiting. */
 static void retry(hl_matcher *matcher, hl_delivery *delivery, uint64_t give_up_ns, size_t most)
 {
@@ -135,8 +148,8 @@ static void retry(hl_matcher *matcher, hl_delivery *delivery, uint64_t give_up_n
 
     kept = 0, left = matcher->work.count;
     HL_EACH (next, matcher->work) {
-        if (left-- <= most && next->since_ns >= give_up_ns &&
-            must_wait(matcher, next->correlation, HAS_CALL))
+        if (left-- <= most && must_wait(matcher, next->correlation, HAS_CALL) &&
+            (next->since_ns >= give_up_ns || has_waiting_call(matcher, next->correlation)))
             matcher->work.items[kept++] = *next;
         else
             deliver_work(matcher, delivery, next->correlation, &next->work);
@@ -155,7 +168,10 @@ void hl_match_call(hl_matcher *matcher, hl_delivery *delivery, uint32_t correlat
     bool waits = context_may_follow && must_wait(matcher, correlation, HAS_CONTEXT);
     if (waits && matcher->calls.count == MOST_WAITING)
         retry(matcher, delivery, 0, MOST_WAITING / 2);
-    waiting_call *place = waits ? HL_APPEND(matcher->calls) : NULL;
+    launch_slot *slot = waits ? claim_slot(matcher, correlation) : NULL;
+    waiting_call *place = slot ? HL_APPEND(matcher->calls) : NULL;
+    if (slot)
+        slot->has_waiting_call = true;
     if (place)
         *place = (waiting_call){*call, matcher->now_ns, correlation};
     else

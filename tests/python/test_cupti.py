@@ -167,6 +167,30 @@ def test_graphs_copies_and_work_that_comes_before_its_launch_or_has_none():
     assert sorted(launches) == ["cudaGraphLaunch"] * 5 + ["cudaMemcpyAsync"] * 3
 
 
+def test_work_waits_as_long_as_its_launch_is_in_a_held_buffer():
+    found = run("""
+        start_cuda()
+        state().records_per_buffer = 2
+        def launch_with_no_zone():
+            start = now()
+            call("cudaStreamSynchronize", start, 1700 * MS)
+            call("cudaStreamSynchronize", start)
+            call("cudaStreamSynchronize", start, 900 * MS)
+            number = call(start=start)
+            work(number, start + US, start + 2 * US)
+            time.sleep(0.8)
+            call("cudaStreamSynchronize", start)
+            call("cudaStreamSynchronize", now(), 1500 * MS)
+            wait_until(start + 2400 * MS)
+        (thread := threading.Thread(target=launch_with_no_zone)).start()
+        thread.join()
+    """)
+    assert (found["device"]["launch_delay_count"], found["device"]["launch_delay_max_ns"]) == (
+        1,
+        US,
+    )
+
+
 def test_an_export_of_some_steps_has_the_work_that_they_launched():
     run("""
         start_cuda()

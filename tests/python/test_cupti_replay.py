@@ -25,7 +25,8 @@ def check_replay(name, environment):
         assert own_ns.get(op["name"], 0) == op["self_device_ns"], op["name"]
 
     # What expected.json leaves out must be as hotlap reads it from the trace.
-    assert (live["device"], live["kernels"]) == (traced["device"], traced["kernels"])
+    assert live["device"] == traced["device"]
+    assert live["kernels"] == traced["kernels"]
     charged = [
         {(op["name"], op["kind"]): op["self_device_ns"] for op in ops if op["self_device_ns"]}
         for ops in (live["ops"], traced["ops"])

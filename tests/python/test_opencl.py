@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import sys
 
@@ -67,12 +68,16 @@ def printed_by(*command, **options):
 
 
 def test_clpeak_is_counted_exactly():
-    found = record("clpeak", "--kernel-latency")
+    own_us = float(re.search(r"latency : ([\d.]+)", printed_by("clpeak", "--kernel-latency"))[1])
+    found = report("run")
     assert [kernel["count"] for kernel in found["kernels"]] == [20002]
     assert counts(found) == {"clEnqueueNDRangeKernel": 20002, "clFinish": 20001}
     assert found["device"]["busy_ns"] == found["device"]["kernel_ns"] > 0
     assert found["device"]["span_ns"] < found["run"]["wall_ns"]
     assert found["lost"] == {}
+    # Its figure is the mean launch delay, in whole microseconds and without two first launches.
+    mean_us, max_us = (found["device"][f"launch_delay_{key}_ns"] / 1000 for key in ("mean", "max"))
+    assert mean_us * 0.999 - max_us / 10000 - 1 < own_us < mean_us * 1.001 + 1
 
 
 def test_pyopencl_kernels_land_under_their_zones_with_their_own_times():
@@ -235,10 +240,12 @@ for count in (4, 5):
     with hotlap.profile(quiet=True) as profile:
         events = run(root, count)
         queue.finish()
+profile.export_chrome_trace("block.json")
 print(json.dumps([profile.report().to_dict(), times(events)]))
 """
     found, own_ns = json.loads(python("import hotlap" + PYOPENCL + source).stdout)
     assert found["kernels"] == [{"name": "root", "count": 5, "total_ns": own_ns}]
+    assert report("block.json")["kernels"] == found["kernels"]
 
     found, _ = json.loads(python(PYOPENCL + source).stdout)
     assert found["device"] is None
