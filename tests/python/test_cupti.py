@@ -167,6 +167,30 @@ def test_graphs_copies_and_work_that_comes_before_its_launch_or_has_none():
     assert sorted(launches) == ["cudaGraphLaunch"] * 5 + ["cudaMemcpyAsync"] * 3
 
 
+def test_work_waits_as_long_as_its_launch_is_in_a_held_buffer():
+    found = run("""
+        start_cuda()
+        state().records_per_buffer = 2
+        def launch_with_no_zone():
+            start = now()
+            call("cudaStreamSynchronize", start, 1700 * MS)
+            call("cudaStreamSynchronize", start)
+            call("cudaStreamSynchronize", start, 900 * MS)
+            number = call(start=start)
+            work(number, start + US, start + 2 * US)
+            time.sleep(0.8)
+            call("cudaStreamSynchronize", start)
+            call("cudaStreamSynchronize", now(), 1500 * MS)
+            wait_until(start + 2400 * MS)
+        (thread := threading.Thread(target=launch_with_no_zone)).start()
+        thread.join()
+    """)
+    assert (found["device"]["launch_delay_count"], found["device"]["launch_delay_max_ns"]) == (
+        1,
+        US,
+    )
+
+
 def test_an_export_of_some_steps_has_the_work_that_they_launched():
     run("""
         start_cuda()
@@ -418,6 +442,23 @@ def test_profile_attaches_and_releases_cupti_before_or_after_cuda_has_started(st
     assert [each["lost"] for each in found] == [{}, {"unfinished_activities": 1}]
     assert found[0]["memory"]["peak_driver_bytes"] == (None if starts_first else 64)
     assert "after CUDA had started" in found[1]["unavailable"]["memory.peak_driver_bytes"]
+
+
+def test_a_buffer_that_is_left_from_one_block_takes_nothing_from_the_next():
+    found = printed("""
+        start_cuda()
+        with hotlap.profile(quiet=True):
+            kinds = state().enabled_kinds
+        state().enabled_kinds = kinds
+        launch("under way as the block ended")
+        state().enabled_kinds = 0
+        time.sleep(0.01)
+        with hotlap.profile(quiet=True) as profile:
+            launch()
+            wait()
+        print(json.dumps(profile.report().to_dict()))
+    """)
+    assert (kernel_counts(found), found["lost"]) == ({"spin": 1}, {})
 
 
 def test_a_block_inside_a_run_takes_nothing_from_it():
