@@ -28,20 +28,23 @@ USES_EVERYTHING = """
 
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
+    """Moved after it is installed, as a package is."""
     directory = tmp_path_factory.mktemp("prefix")
-    execute("cmake", "--install", BUILD, "--prefix", directory)
-    return directory
+    execute("cmake", "--install", BUILD, "--prefix", directory / "staged")
+    return (directory / "staged").rename(directory / "moved")
 
 
 @pytest.fixture(scope="module")
 def flags(prefix):
     (package,) = prefix.rglob("hotlap.pc")
-    found = execute("pkg-config", "--cflags", "--libs", package).stdout.split()
+    search = {"PKG_CONFIG_PATH": package.parent}
+    found = execute("pkg-config", "--cflags", "--libs", "hotlap", env=search).stdout.split()
     return [*found, f"-Wl,-rpath,{package.parent.parent}"]
 
 
-@pytest.mark.parametrize("compiler", [["cc", "-std=c99"], ["c++", "-std=c++11", "-x", "c++"]])
-def test_the_header_compiles_cleanly_and_disables_to_nothing(prefix, flags, compiler):
+@pytest.mark.parametrize("name", ["gcc", "clang", "g++", "clang++"])
+def test_the_header_compiles_cleanly_and_disables_to_nothing(prefix, flags, name):
+    compiler = [name, "-std=c++11", "-x", "c++"] if "++" in name else [name, "-std=c99"]
     source = script(USES_EVERYTHING, "main.c")
     execute(*compiler, *STRICT, source, *flags, "-o", "on")
     execute(prefix / "bin/hotlap", "run", "-o", "run", "./on")
@@ -54,16 +57,18 @@ def test_the_header_compiles_cleanly_and_disables_to_nothing(prefix, flags, comp
     assert "hotlap" not in execute("nm", "off").stdout
 
 
-def test_cmake_finds_the_package(prefix):
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_cmake_finds_the_package(prefix, compiler):
     project = f"""
         cmake_minimum_required(VERSION 3.18)
         project(user C)
-        find_package(hotlap REQUIRED)
+        find_package(hotlap 0.1 REQUIRED)
         add_executable(train {ROOT}/examples/train_mlp.c)
         target_link_libraries(train hotlap::hotlap m)
     """
     script(project, "CMakeLists.txt")
-    execute("cmake", "-B", "out", f"-DCMAKE_PREFIX_PATH={prefix}", "-DCMAKE_BUILD_TYPE=Release")
+    settings = [f"-DCMAKE_PREFIX_PATH={prefix}", "-DCMAKE_BUILD_TYPE=Release"]
+    execute("cmake", "-B", "out", *settings, env={"CC": compiler})
     execute("cmake", "--build", "out")
     result = record("out/train")
     assert result["steps"]["count"] == call_paths(result)["forward", "hidden layer"] == 2000
