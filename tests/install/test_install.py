@@ -1,4 +1,4 @@
-"""The files that `make wheel` builds, each installed into a new environment outside the checkout."""
+"""What `make wheel` builds, installed into new environments outside the checkout."""
 
 import json
 import os
