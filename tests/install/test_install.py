@@ -110,9 +110,11 @@ def test_pip_installs_a_hotlap_that_profiles_pytorch_and_removes_all_of_it(sourc
 
 
 def test_pipx_gives_a_program_that_profiles_an_environment_without_hotlap(tmp_path):
-    places = {f"PIPX_{name}": tmp_path / name for name in ("HOME", "BIN_DIR", "MAN_DIR")}
+    names = ("HOME", "BIN_DIR", "MAN_DIR", "COMPLETION_DIR")
+    places = {f"PIPX_{name}": tmp_path / name for name in names}
     execute(TOOLS / "pipx", "install", WHEEL, env={**places, "XDG_DATA_HOME": tmp_path / "data"})
     assert (places["PIPX_MAN_DIR"] / "man1/hotlap.1").exists()
+    assert (places["PIPX_COMPLETION_DIR"] / "bash-completion/completions/hotlap").exists()
     programs = new_environment()
     check_profiles_pytorch(places["PIPX_BIN_DIR"] / "hotlap", programs)
     assert "No module" in execute(programs / "python", "-c", "import hotlap", status=1).stderr
