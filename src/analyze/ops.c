@@ -14,6 +14,11 @@ static const struct {
     {"self_cuda_time_total", HL_SORT_SELF_DEVICE},
 };
 
+const char *hl_sort_key_name(size_t at)
+{
+    return at < HL_COUNT(sort_keys) ? sort_keys[at].name : NULL;
+}
+
 hotlap_status hl_parse_sort_key(const char *name, hl_sort_key *key)
 {
     hl_buffer valid = {0};

@@ -17,6 +17,9 @@ typedef enum hl_sort_key {
 /* By PyTorch's names. The error lists the valid ones. */
 hotlap_status hl_parse_sort_key(const char *name, hl_sort_key *key);
 
+/* Those names in turn, and then NULL. */
+const char *hl_sort_key_name(size_t at);
+
 typedef struct hl_op {
     hl_label name;
     uint64_t count, cpu_total_ns, self_cpu_ns;

@@ -55,7 +55,7 @@ static const hl_option options[] = {
     {"output", 'o', "FILE", hl_parse_text, offsetof(export_settings, export.path),
      "write here; gzipped if FILE ends with .gz"},
     {"format", 0, "FORMAT", hl_parse_text, offsetof(export_settings, export.format),
-     "perfetto, or chrome, which is the default for FILE.json"},
+     "perfetto or chrome; chrome by default for FILE.json"},
     {"steps", 0, "FIRST:LAST", parse_steps, offsetof(export_settings, steps),
      "only these steps, counted from 0"},
     {0},

@@ -1,5 +1,7 @@
+#include "cli/complete.h"
 #include "cli/doctor.h"
 #include "cli/export.h"
+#include "cli/manual.h"
 #include "cli/options.h"
 
 #include <fcntl.h>
@@ -17,7 +19,9 @@ static void show_usage(FILE *stream)
         fprintf(stream, "  hotlap %s [OPTION...]%s%s\n      %s\n", commands[at]->name,
                 commands[at]->operands[0] ? " " : "", commands[at]->operands,
                 commands[at]->summary);
-    fputs("\n`hotlap COMMAND --help` lists a command's options.\n", stream);
+    fputs("\n`hotlap COMMAND --help` lists a command's options.\n"
+          "`hotlap --version` prints the version.\n",
+          stream);
 }
 
 /* Otherwise a file of ours could become stderr. The stand-ins close on exec, so that the job finds
@@ -43,6 +47,12 @@ int main(int argc, char **argv)
         if (strcmp(argv[1], commands[at]->name) == 0)
             return commands[at]->run(argv);
 
+    if (strcmp(argv[1], "__manual") == 0)
+        return hl_fill_manual(commands, HL_COUNT(commands)) ? 0 : 2;
+    if (strcmp(argv[1], "__complete") == 0) {
+        hl_complete(commands, HL_COUNT(commands), argv + 2);
+        return 0;
+    }
     if (strcmp(argv[1], "--version") == 0) {
         puts("hotlap " HOTLAP_VERSION);
         return 0;

@@ -121,8 +121,7 @@ static _Noreturn void refuse_unknown(const hl_command *command, const char *word
     exit(command->usage_exit_status);
 }
 
-/* Also gives the value, where the word holds one: "--top=5" or "-oDIR". */
-static const hl_option *find_option(const hl_command *command, const char *word, const char **value)
+const hl_option *hl_find_option(const hl_command *command, const char *word, const char **value)
 {
     for (const hl_option *option = command->options; option->name; option++) {
         size_t length = strlen(option->name);
@@ -138,7 +137,7 @@ static const hl_option *find_option(const hl_command *command, const char *word,
             return option;
         }
     }
-    refuse_unknown(command, word);
+    return NULL;
 }
 
 /* Gives the last word that it used. */
@@ -147,7 +146,9 @@ static char **take_option(const hl_command *command, char **word, void *settings
     if (strcmp(*word, "--help") == 0 || strcmp(*word, "-h") == 0)
         show_help(command);
     const char *value;
-    const hl_option *option = find_option(command, *word, &value);
+    const hl_option *option = hl_find_option(command, *word, &value);
+    if (!option)
+        refuse_unknown(command, *word);
     if (option->value_name && !value && word[1])
         value = *++word;
 

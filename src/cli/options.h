@@ -1,4 +1,4 @@
-/* Flags, described once for both parsing and --help. */
+/* Flags, described once for parsing, --help, the man page and completion. */
 #ifndef HL_CLI_OPTIONS_H
 #define HL_CLI_OPTIONS_H
 
@@ -35,6 +35,10 @@ enum {
 /* Fills `settings` and gives the operands, ending with NULL. Where flags may follow operands, the
  * operands are moved together in `argv`. On --help or bad usage this prints and exits. */
 char **hl_parse_options(const hl_command *command, char **argv, void *settings);
+
+/* The option that a flag names, or NULL. Also gives the value, where the word holds one: "--top=5"
+ * or "-oDIR". */
+const hl_option *hl_find_option(const hl_command *command, const char *word, const char **value);
 
 /* "hotlap: ..." on stderr, as printable text. */
 void hl_say(const char *format, ...) HL_PRINTF(1, 2);
