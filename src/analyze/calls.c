@@ -60,7 +60,7 @@ static bool collect(const hl_tally *tally, branches *all)
 
 static bool link_siblings(branches *all, size_t *first_root)
 {
-    branch **order = calloc(all->count + 1, sizeof(branch *));
+    branch **order = hl_allocate(all->count + 1, sizeof(branch *));
     if (!order)
         return false;
     for (size_t at = 0; at < all->count; at++)

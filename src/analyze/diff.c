@@ -230,7 +230,7 @@ static bool warn_of_runs(hl_diff *diff)
 
 hotlap_status hl_diff_judge(hl_diff *diff, double limit_pct)
 {
-    double *values = calloc(2 * diff->runs.count, sizeof *values);
+    double *values = hl_allocate(2 * diff->runs.count, sizeof *values);
     if (!values)
         return HL_FAIL_MEMORY();
     diff->limit_pct = limit_pct;

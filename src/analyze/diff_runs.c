@@ -21,7 +21,7 @@ static hl_diff_row *find_row(hl_diff *diff, hl_diff_table which, hl_label name)
     if (place)
         return &table->rows.items[place - 1];
 
-    char *copy = calloc(name.length + 1 + kind_size, 1);
+    char *copy = hl_allocate(name.length + 1 + kind_size, 1);
     hl_diff_row *row = copy && hl_map_reserve(&table->places) ? HL_APPEND(table->rows) : NULL;
     if (!row) {
         free(copy);

@@ -39,7 +39,7 @@ bool hl_tabulate_layers(hl_report *report)
 {
     const hl_layer *layers = report->profile->layers.all.items;
     size_t count = report->profile->layers.all.count;
-    family *families = calloc(count + 1, sizeof *families);
+    family *families = hl_allocate(count + 1, sizeof *families);
     if (!families)
         return false;
     for (size_t place = count; place; place--) {

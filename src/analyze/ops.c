@@ -116,7 +116,7 @@ static void charge_total_device_time(const hl_tally *tally, node_facts *facts, r
 
 static bool sum_nodes(const hl_tally *tally, row_sums *sums)
 {
-    node_facts *facts = calloc(hl_tally_size(tally) / HL_BLOCK_ALIGN, sizeof *facts);
+    node_facts *facts = hl_allocate(hl_tally_size(tally) / HL_BLOCK_ALIGN, sizeof *facts);
     if (!facts)
         return false;
     hl_map places = {0};

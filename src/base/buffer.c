@@ -1,5 +1,7 @@
 #include "base/buffer.h"
 
+#include "base/error.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,6 +16,7 @@ static char *grow(hl_buffer *buffer, size_t size)
         size_t capacity = HL_MAX(needed, HL_MAX(buffer->capacity * 2, (size_t)256));
         char *bytes = needed > size ? realloc(buffer->bytes, capacity) : NULL;
         if (!bytes) {
+            hl_count_memory_failure();
             buffer->failed = true;
             return NULL;
         }

@@ -81,3 +81,23 @@ const char *hl_error(void)
     const char *message = key_ready() ? pthread_getspecific(message_key) : NULL;
     return message ? message : "";
 }
+
+static uint64_t memory_failures;
+
+void hl_count_memory_failure(void)
+{
+    HL_FETCH_ADD(memory_failures, 1);
+}
+
+uint64_t hl_memory_failures(void)
+{
+    return HL_LOAD(memory_failures);
+}
+
+void *hl_allocate(size_t count, size_t size)
+{
+    void *memory = calloc(HL_MAX(count, 1), size);
+    if (!memory)
+        hl_count_memory_failure();
+    return memory;
+}

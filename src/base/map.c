@@ -1,5 +1,7 @@
 #include "base/map.h"
 
+#include "base/error.h"
+
 #include <stdlib.h>
 
 enum {
@@ -24,7 +26,7 @@ bool hl_map_reserve(hl_map *map)
         return true;
 
     size_t larger_capacity = capacity ? capacity * 2 : FIRST_CAPACITY;
-    hl_map larger = {calloc(larger_capacity, sizeof(hl_map_slot)),
+    hl_map larger = {hl_allocate(larger_capacity, sizeof(hl_map_slot)),
                      (larger_capacity - 1) * sizeof(hl_map_slot), map->count};
     if (!larger.slots)
         return false;

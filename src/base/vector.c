@@ -1,5 +1,7 @@
 #include "base/vector.h"
 
+#include "base/error.h"
+
 #include <string.h>
 
 void *hl_vector_append(void *items_pointer, size_t *count, size_t *capacity, size_t item_size)
@@ -9,8 +11,10 @@ void *hl_vector_append(void *items_pointer, size_t *count, size_t *capacity, siz
     if (*count == *capacity) {
         size_t larger = *capacity ? *capacity * 2 : 8;
         items = reallocarray(items, larger, item_size);
-        if (!items)
+        if (!items) {
+            hl_count_memory_failure();
             return NULL;
+        }
         memcpy(items_pointer, &items, sizeof items);
         *capacity = larger;
     }
@@ -22,6 +26,7 @@ bool hl_strings_add(hl_strings *strings, const char *text)
     char *copy = strdup(text);
     char **slot = copy ? HL_APPEND(*strings) : NULL;
     if (!slot) {
+        hl_count_memory_failure();
         free(copy);
         return false;
     }

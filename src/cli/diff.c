@@ -125,7 +125,7 @@ static hotlap_status print(const hl_diff *diff, hl_style *style)
     hl_style_for_output(style, STDOUT_FILENO);
     (style->format == HL_FORMAT_JSON ? hl_render_diff_json : hl_render_diff_text)(diff, style,
                                                                                   &text);
-    hotlap_status status = text.failed ? HL_FAIL_MEMORY() : hl_deliver(NULL, &text);
+    hotlap_status status = hl_memory_failures() ? HL_FAIL_MEMORY() : hl_deliver(NULL, &text);
     hl_buffer_free(&text);
     return status;
 }

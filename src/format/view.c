@@ -184,7 +184,7 @@ static bool block_is_sound(const hl_view *view, const hl_block *block)
 
 static hotlap_status index_blocks(hl_view *view, const char *name)
 {
-    view->types = calloc(view->image.size / HL_BLOCK_ALIGN, 1);
+    view->types = hl_allocate(view->image.size / HL_BLOCK_ALIGN, 1);
     if (!view->types)
         return HL_FAIL_MEMORY();
 
@@ -279,7 +279,7 @@ hotlap_status hl_view_read(hl_view *view, const char *path)
 
 bool hl_view_borrow(hl_view *view, char *bytes, size_t size)
 {
-    *view = (hl_view){.image.size = size, .types = calloc(size / HL_BLOCK_ALIGN, 1)};
+    *view = (hl_view){.image.size = size, .types = hl_allocate(size / HL_BLOCK_ALIGN, 1)};
     view->image.bytes = bytes;
     for (size_t at = sizeof(hl_file_header); view->types && at < size;) {
         const hl_block *block = (const hl_block *)(bytes + at);

@@ -28,10 +28,14 @@ static hotlap_status meet(input_search *search, const struct stat *info, bool *i
 
 static hotlap_status add_input(input_search *search, const char *path, hl_input input)
 {
-    hl_input *added = HL_APPEND(search->profile->inputs);
-    if (added)
-        *added = input;
-    return added && hl_set_text(&added->path, path) ? HOTLAP_OK : HL_FAIL_MEMORY();
+    input.path = strdup(path);
+    hl_input *added = input.path ? HL_APPEND(search->profile->inputs) : NULL;
+    if (!added) {
+        free(input.path);
+        return HL_FAIL_MEMORY();
+    }
+    *added = input;
+    return HOTLAP_OK;
 }
 
 static hl_input trace_input(const struct stat *info)

@@ -99,8 +99,8 @@ bool hl_layers_add(hl_layers *layers, const hl_view *view, const hl_view *earlie
     const hl_module_block *module = hl_view_next(view, NULL, HL_BLOCK_MODULE);
     if (!module)
         return true;
-    const layer_reader reader = {layers, view,
-                                 calloc(view->image.size / HL_BLOCK_ALIGN, sizeof(module_facts))};
+    const layer_reader reader = {
+        layers, view, hl_allocate(view->image.size / HL_BLOCK_ALIGN, sizeof(module_facts))};
     while (reader.facts && module && add_module(&reader, module))
         module = hl_view_next(view, module, HL_BLOCK_MODULE);
 

@@ -14,6 +14,7 @@ static hotlap_status read_once(hl_reading *reading, const char *const *paths, si
                                const hl_load_options *options, bool *has_changed)
 {
     hl_profile *profile = reading->profile;
+    uint64_t failures = hl_memory_failures();
     HL_TRY(hl_profile_new(profile));
     profile->wants_steady = reading->wants_steady;
     HL_TRY(hl_find_inputs(profile, paths, count));
@@ -33,7 +34,8 @@ static hotlap_status read_once(hl_reading *reading, const char *const *paths, si
     HL_TRY(hl_check_folders(profile));
     if (!has_recording)
         profile->scope = HL_SCOPE_TRACE;
-    return hl_reading_finish(reading);
+    HL_TRY(hl_reading_finish(reading));
+    return hl_check_memory(failures);
 }
 
 /* `wanted` has the first fields of the reading. */
@@ -133,6 +135,7 @@ hotlap_status hl_load_images(hl_profile *profile, hl_buffer *totals, hl_buffer *
                              int timeline_fd)
 {
     hl_reading reading = {.profile = profile};
+    uint64_t failures = hl_memory_failures();
     hotlap_status status = hl_profile_new(profile);
     if (status == HOTLAP_OK && !hl_snapshot_keep(&profile->snapshot, totals, baseline, timeline_fd))
         status = HL_FAIL_MEMORY();
@@ -140,6 +143,8 @@ hotlap_status hl_load_images(hl_profile *profile, hl_buffer *totals, hl_buffer *
         status = hl_reading_add_images(&reading, totals, baseline);
     if (status == HOTLAP_OK)
         status = hl_reading_finish(&reading);
+    if (status == HOTLAP_OK)
+        status = hl_check_memory(failures);
     hl_reading_free(&reading);
     hl_buffer_free(totals);
     hl_buffer_free(baseline);

@@ -204,7 +204,7 @@ hotlap_status hl_stream_open(hl_stream **out, const char *path, uint64_t *bytes_
                                     : open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return HL_FAIL_ERRNO("cannot read %s", path);
-    hl_stream *stream = *out = calloc(1, sizeof *stream);
+    hl_stream *stream = *out = hl_allocate(1, sizeof *stream);
     if (!stream) {
         close(fd);
         return HL_FAIL_MEMORY();

@@ -133,7 +133,7 @@ static bool merge_meter(hl_telemetry *telemetry, const hl_metered *read)
 hotlap_status hl_telemetry_finish(hl_telemetry *telemetry)
 {
     size_t count = telemetry->unmerged.count;
-    const hl_metered **order = calloc(count + 1, sizeof(hl_metered *));
+    const hl_metered **order = hl_allocate(count + 1, sizeof(hl_metered *));
     if (!order)
         return HL_FAIL_MEMORY();
     for (size_t at = 0; at < count; at++)

@@ -421,8 +421,9 @@ hotlap_status hl_read_recorded_timeline(const hl_timeline_query *query)
 {
     size_t count = query->profile->processes.count;
     hl_device_events devices = {0};
-    timeline_reader reader = {
-        .query = query, .devices = &devices, .processes = calloc(count + 1, sizeof(process_steps))};
+    timeline_reader reader = {.query = query,
+                              .devices = &devices,
+                              .processes = hl_allocate(count + 1, sizeof(process_steps))};
     if (!reader.processes)
         return HL_FAIL_MEMORY();
     hotlap_status status = choose_times(&reader);

@@ -190,7 +190,7 @@ static hotlap_status walk_input(trace_walk *walk, const hl_input *input)
                              &bytes_read));
     walk->trace = input->trace ? input->trace : &again;
     walk->process = input->process;
-    walk->arrows = calloc(walk->trace->launches.count + 1, sizeof *walk->arrows);
+    walk->arrows = hl_allocate(walk->trace->launches.count + 1, sizeof *walk->arrows);
     hotlap_status status = walk->arrows ? take_all(walk) : HL_FAIL_MEMORY();
     walk->launches_before += walk->trace->launches.count;
     walk->trace = NULL;
@@ -203,7 +203,7 @@ hotlap_status hl_read_traced_timeline(const hl_timeline_query *query)
 {
     trace_walk walk = {.query = query,
                        .steps_before =
-                           calloc(query->profile->processes.count + 1, sizeof(uint64_t))};
+                           hl_allocate(query->profile->processes.count + 1, sizeof(uint64_t))};
     hotlap_status status = walk.steps_before ? HOTLAP_OK : HL_FAIL_MEMORY();
     HL_EACH (input, query->profile->inputs)
         if (status == HOTLAP_OK && hl_is_unskipped_trace(input))

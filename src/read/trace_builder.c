@@ -347,7 +347,7 @@ static bool link_launches(hl_trace *trace)
     size_t mask = 1;
     while (mask < trace->launches.count * 3 / 2)
         mask = mask * 2 + 1;
-    uint32_t *slots = calloc(mask + 1, sizeof *slots);
+    uint32_t *slots = hl_allocate(mask + 1, sizeof *slots);
     if (!slots)
         return false;
     for (uint32_t left = (uint32_t)trace->launches.count; left; left--)

@@ -348,7 +348,7 @@ hotlap_status hl_trace_parse(hl_trace *trace, hl_json_reader *json, const char *
                              const hl_trace_options *options)
 {
     *trace = (hl_trace){0};
-    trace_parser *parser = calloc(1, sizeof *parser);
+    trace_parser *parser = hl_allocate(1, sizeof *parser);
     if (!parser)
         return HL_FAIL_MEMORY();
     parser->json = json;

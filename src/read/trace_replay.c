@@ -178,8 +178,8 @@ hotlap_status hl_trace_replay(hl_trace *trace, hl_tally *tally, uint64_t *covere
 {
     *covered_ns = 0;
     HL_TRY(hl_tally_new(tally, HL_FILE_FOLDED, &hl_merged_limits));
-    replay *play = calloc(1, sizeof *play);
-    void *known = play ? calloc(trace->names.count, sizeof *play->known) : NULL;
+    replay *play = hl_allocate(1, sizeof *play);
+    void *known = play ? hl_allocate(trace->names.count, sizeof *play->known) : NULL;
     bool is_ready = known && hl_stack_init(&play->stack, tally, play->frames);
     if (is_ready) {
         play->trace = trace;

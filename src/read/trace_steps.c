@@ -131,7 +131,8 @@ static void play(const step_finder *finder, hl_tally *tally)
 bool hl_trace_find_steps(const hl_trace *trace, hl_tally *tally, hl_kernel_lookup *is_communication,
                          void *context)
 {
-    step_finder finder = {.trace = trace, .cues = calloc(trace->names.count, sizeof *finder.cues)};
+    step_finder finder = {.trace = trace,
+                          .cues = hl_allocate(trace->names.count, sizeof *finder.cues)};
     finder.has_failed = !finder.cues;
     for (size_t at = 0; finder.cues && at < trace->threads.count; at++)
         add_thread(&finder, &trace->threads.items[at]);

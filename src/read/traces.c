@@ -217,7 +217,7 @@ static hotlap_status add_rank(hl_reading *reading, const trace_job *job,
 
 static hotlap_status add_ranks(hl_reading *reading, const trace_job *job)
 {
-    trace_result **order = calloc(reading->profile->inputs.count, sizeof(trace_result *));
+    trace_result **order = hl_allocate(reading->profile->inputs.count, sizeof(trace_result *));
     if (!order)
         return HL_FAIL_MEMORY();
     size_t count = 0;
@@ -243,7 +243,7 @@ hotlap_status hl_reading_add_traces(hl_reading *reading, const hl_load_options *
     trace_job job = {
         .profile = reading->profile,
         .options = options,
-        .results = count ? calloc(count, sizeof(trace_result)) : NULL,
+        .results = count ? hl_allocate(count, sizeof(trace_result)) : NULL,
         .sum_lock = PTHREAD_MUTEX_INITIALIZER,
     };
     if (!job.results)

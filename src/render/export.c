@@ -222,7 +222,10 @@ static hotlap_status write_to(export_job *job, int fd)
         return HL_FAIL_MEMORY();
     }
     hl_locale_switch locale = hl_enter_plain_locale();
+    uint64_t failures = hl_memory_failures();
     hotlap_status status = write_events(job);
+    if (status == HOTLAP_OK)
+        status = hl_check_memory(failures);
     hl_leave_plain_locale(locale);
     hl_layout_free(&job->layout);
     int error = errno;

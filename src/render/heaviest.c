@@ -18,7 +18,7 @@ static int compare_heavier_first(const void *left, const void *right)
 /* Frees the rows. */
 static size_t *keep_heaviest(weighed_row *rows, size_t count, size_t most)
 {
-    size_t *places = rows ? calloc(count + 1, sizeof *places) : NULL;
+    size_t *places = rows ? hl_allocate(count + 1, sizeof *places) : NULL;
     if (places) {
         /* A span that is still open has no time of its own, nor has a list of modules. */
         for (weighed_row *row = rows + count; row-- > rows;) {
@@ -38,7 +38,7 @@ static size_t *keep_heaviest(weighed_row *rows, size_t count, size_t most)
 
 size_t *hl_heaviest_calls(const hl_report *report, size_t most)
 {
-    weighed_row *rows = calloc(report->calls.count + 1, sizeof *rows);
+    weighed_row *rows = hl_allocate(report->calls.count + 1, sizeof *rows);
     for (size_t at = 0; rows && at < report->calls.count; at++) {
         const hl_call *call = &report->calls.items[at];
         rows[at] = (weighed_row){at, call->depth ? call->parent : NO_PARENT, call->cpu_total_ns, 0};
@@ -48,7 +48,7 @@ size_t *hl_heaviest_calls(const hl_report *report, size_t most)
 
 size_t *hl_heaviest_layers(const hl_report *report, size_t most)
 {
-    weighed_row *rows = calloc(report->layers.count + 1, sizeof *rows);
+    weighed_row *rows = hl_allocate(report->layers.count + 1, sizeof *rows);
     for (size_t at = 0; rows && at < report->layers.count; at++) {
         const hl_layer_row *row = &report->layers.items[at];
         rows[at] = (weighed_row){.index = at, .parent = row->depth ? row->parent : NO_PARENT};

@@ -89,6 +89,7 @@ void hl_leave_plain_locale(hl_locale_switch locale)
 hotlap_status hl_render(const hl_profile *profile, const hl_style *style, hl_buffer *out)
 {
     hl_report report;
+    uint64_t failures = hl_memory_failures();
     hl_locale_switch locale = hl_enter_plain_locale();
     hotlap_status status = hl_report_build(&report, profile, style->sort);
     if (status == HOTLAP_OK) {
@@ -97,5 +98,5 @@ hotlap_status hl_render(const hl_profile *profile, const hl_style *style, hl_buf
     }
     hl_leave_plain_locale(locale);
     HL_TRY(status);
-    return out->failed ? HL_FAIL_MEMORY() : HOTLAP_OK;
+    return hl_check_memory(failures);
 }

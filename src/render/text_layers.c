@@ -28,8 +28,8 @@ static bool *choose_layers(const hl_report *report, size_t wanted, bool on_devic
 {
     const hl_layer_row *rows = report->layers.items;
     size_t count = report->layers.count;
-    weighed_layer *order = calloc(count, sizeof *order);
-    bool *is_shown = order ? calloc(count, sizeof *is_shown) : NULL;
+    weighed_layer *order = hl_allocate(count, sizeof *order);
+    bool *is_shown = order ? hl_allocate(count, sizeof *is_shown) : NULL;
     for (size_t at = 0; is_shown && at < count; at++)
         order[at] = (weighed_layer){at, weight(rows[at].layer, on_device)};
     if (is_shown)

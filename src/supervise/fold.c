@@ -55,10 +55,13 @@ void hl_seal_exited(const hl_ring *ring, const char *directory)
 static bool is_notable(const hl_view *view)
 {
     const hl_process_block *process = hl_process_in(view);
-    const hl_source_block *source = hl_view_next(view, NULL, HL_BLOCK_SOURCE);
+    for (const hl_source_block *source = NULL;
+         (source = hl_view_next(view, source, HL_BLOCK_SOURCE));)
+        if (source->state == HL_SOURCE_FAILED)
+            return true;
     return process->failure[0] || hl_view_next(view, NULL, HL_BLOCK_STEPS) ||
            hl_view_next(view, NULL, HL_BLOCK_MODULE) || hl_view_text(view, HL_TOPIC_EXCEPTION) ||
-           hl_open_span_count(view) || (source && source->state == HL_SOURCE_FAILED);
+           hl_open_span_count(view);
 }
 
 static bool is_known(const hl_folder *folder, size_t known_count, const char *name)

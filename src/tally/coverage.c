@@ -1,5 +1,7 @@
 #include "tally/coverage.h"
 
+#include "base/error.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -32,8 +34,10 @@ static bool grow(hl_coverage *coverage)
 {
     size_t capacity = coverage->capacity ? coverage->capacity * 2 : FIRST_CAPACITY;
     hl_interval *holes = reallocarray(coverage->holes, capacity, sizeof *holes);
-    if (!holes)
+    if (!holes) {
+        hl_count_memory_failure();
         return false;
+    }
     if (coverage->capacity)
         memmove(holes + capacity - coverage->after, holes + coverage->capacity - coverage->after,
                 coverage->after * sizeof *holes);

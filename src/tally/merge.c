@@ -154,7 +154,7 @@ static hotlap_status merge_absorbed_device_time(const merge_job *job)
     const hl_view *view = job->view;
     if (!hl_view_next(view, NULL, HL_BLOCK_PROCESS) || !hl_view_next(view, NULL, HL_BLOCK_DEVICE))
         return HOTLAP_OK;
-    nested_work *all = calloc(view->image.size / HL_BLOCK_ALIGN, sizeof *all);
+    nested_work *all = hl_allocate(view->image.size / HL_BLOCK_ALIGN, sizeof *all);
     if (!all)
         return HL_FAIL_MEMORY();
 
@@ -209,7 +209,7 @@ static void merge_counter(const merge_job *job, const hl_counter_block *from)
 hotlap_status hl_sum_merge(hl_sum *sum, const hl_view *view, hl_rate rate, hl_sign sign)
 {
     const merge_job job = {sum, view, rate, (uint64_t)sign,
-                           calloc(view->image.size / HL_BLOCK_ALIGN, sizeof(hl_offset))};
+                           hl_allocate(view->image.size / HL_BLOCK_ALIGN, sizeof(hl_offset))};
     if (!job.places)
         return HL_FAIL_MEMORY();
 
@@ -231,7 +231,7 @@ hotlap_status hl_sum_add_tally(hl_sum *sum, const hl_tally *tally)
 {
     /* This process made the blocks, so the view borrows them and has only to index them. */
     hl_view view = {.image = {.bytes = tally->base, .size = hl_tally_size(tally)}};
-    view.types = calloc(view.image.size / HL_BLOCK_ALIGN, 1);
+    view.types = hl_allocate(view.image.size / HL_BLOCK_ALIGN, 1);
     if (!view.types)
         return HL_FAIL_MEMORY();
     for (size_t at = sizeof(hl_file_header); at < view.image.size;) {

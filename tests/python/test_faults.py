@@ -90,6 +90,8 @@ def test_a_failure_in_the_launcher_starts_no_job_or_leaves_it_alone(network, kin
 READERS = {
     "text": ["report", "../sample"],
     "json": ["report", "../sample", "--format", "json", "--steady"],
+    "page": ["report", "../sample", "--format", "html"],
+    "diff": ["diff", "../sample", "../window"],
     "trace": ["report", "../traces", "--format", "json"],
     "export": ["export", "../sample", "../traces", "-o", "-", "--format", "chrome"],
 }
