@@ -129,4 +129,4 @@ bench: build-tests $(TEST_ENVIRONMENT)
 	HOTLAP_BUILD_DIR=$(abspath $(BUILD)) $(VENV)/bin/python bench/run.py $(ONLY)
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-sanitized $(BUILD)-aarch64
+	rm -rf $(BUILD) $(addprefix $(BUILD)-,sanitized threads fuzz aarch64)

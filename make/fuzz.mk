@@ -12,11 +12,13 @@ fuzz:
 	@scripts/need cmake zlib clang-fuzzer
 	@cmake -S . -B $(BUILD)-fuzz --log-level=WARNING $(FUZZ_FLAGS) >/dev/null
 	@cmake --build $(BUILD)-fuzz --parallel $(JOBS) --target $(FUZZ_TARGETS:%=fuzz_%) >/dev/null
+	@rm -rf $(BUILD)-fuzz/sample $(BUILD)-fuzz/window
 	@tar -xzf tests/promises/format-1.tar.gz -C $(BUILD)-fuzz
 	@for target in $(FUZZ_TARGETS); do \
 		echo "Fuzzing the $$target reader" && mkdir -p $(BUILD)-fuzz/corpus/$$target \
 		&& HOTLAP_FUZZ_SAMPLE=$(BUILD)-fuzz $(BUILD)-fuzz/fuzz_$$target -max_total_time=$(FUZZ_SECONDS) \
-			-timeout=30 -verbosity=0 -print_funcs=0 -print_final_stats=1 -artifact_prefix=$(BUILD)-fuzz/$$target- \
+			-timeout=30 -len_control=0 -verbosity=0 -print_funcs=0 -print_final_stats=1 \
+			-artifact_prefix=$(BUILD)-fuzz/$$target- \
 			$(BUILD)-fuzz/corpus/$$target tests/fuzz/$$target || exit; \
 	done
 

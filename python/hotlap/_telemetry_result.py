@@ -62,4 +62,4 @@ class TelemetryResult(BaseModel):
     )
     sample_count: int = 0
     failed_readings: int = 0
-    unavailable: dict[str, str] = Field(default_factory=dict)
+    unavailable: dict[str, str] = Field(default_factory=dict, repr=False)

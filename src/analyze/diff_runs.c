@@ -45,14 +45,23 @@ static bool add_sample(hl_diff *diff, hl_diff_table which, hl_label name, uint64
     return sample != NULL;
 }
 
+/* PyTorch names a DataLoader's span after its iterator, which changes with num_workers. */
+static hl_label lasting_name(hl_label name)
+{
+    static const char loader[] = "enumerate(DataLoader)#";
+    if (name.length >= strlen(loader) && memcmp(name.text, loader, strlen(loader)) == 0)
+        name.length = strlen(loader) - 1;
+    return name;
+}
+
 static bool add_times(hl_diff *diff, const hl_report *report)
 {
     bool is_whole = true;
     HL_EACH (op, report->ops) {
-        is_whole &= add_sample(diff, HL_DIFF_OPS, op->name, op->self_cpu_ns, op->count);
+        hl_label name = lasting_name(op->name);
+        is_whole &= add_sample(diff, HL_DIFF_OPS, name, op->self_cpu_ns, op->count);
         if (op->self_device_ns)
-            is_whole &=
-                add_sample(diff, HL_DIFF_DEVICE_OPS, op->name, op->self_device_ns, op->count);
+            is_whole &= add_sample(diff, HL_DIFF_DEVICE_OPS, name, op->self_device_ns, op->count);
     }
     HL_EACH (kernel, report->kernels)
         is_whole &=

@@ -109,6 +109,7 @@ static bool warn_of_missing_ranks(hl_report *report)
     /* A profile or a trace of one rank is not expected to have the others. */
     bool is_worth_saying =
         missing && (report->profile->scope == HL_SCOPE_COMMAND || report->ranks.count > 1);
+    report->missing_rank_count = is_worth_saying ? missing : 0;
     if (is_worth_saying)
         hl_buffer_printf(&text,
                          "Of %" PRIu64 " ranks, %" PRIu64
@@ -150,8 +151,10 @@ bool hl_tabulate_ranks(hl_report *report)
         hl_rank *rank = &report->ranks.items[left - 1];
         rank->device = hl_summarize_device(&rank->totals);
         separate_waiting(rank);
-        if (rank->steps.count && rank->process->rank >= 0)
+        if (rank->steps.count && rank->process->rank >= 0) {
             report->steps = &rank->steps;
+            report->rank_of_steps = rank;
+        }
     }
     return find_straggler(report) && warn_of_missing_ranks(report);
 }

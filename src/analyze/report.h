@@ -113,6 +113,8 @@ typedef struct hl_report {
     hl_strings demangled_names;                /* that kernels point to */
 
     HL_VECTOR(hl_rank) ranks;
+    uint64_t missing_rank_count;
+    const hl_rank *rank_of_steps;                     /* whose `steps` are, or NULL */
     const hl_rank *least_waiting_rank, *typical_rank; /* NULL without two to compare */
     bool has_straggler;                               /* which is the first of those */
     HL_VECTOR(hl_layer_row) layers;

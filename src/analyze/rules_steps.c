@@ -97,7 +97,7 @@ void hl_find_straggler(const hl_report *report, hl_finding *finding)
     if (slow->process->host)
         hl_buffer_printf(&finding->message, ", on %s,", slow->process->host);
     hl_buffer_printf(&finding->message,
-                     " keeps the others waiting: %s%s in collectives, against its own %s.",
+                     " keeps the others waiting: they wait %s%s in collectives, and it only %s.",
                      hl_duration_cell(typical->wait_ns).text, count ? " a step" : "",
                      hl_duration_cell(slow->wait_ns).text);
     hl_note_number(finding, "rank", (uint64_t)slow->process->rank);

@@ -357,6 +357,7 @@ static void add_sources(const hl_page *page, const examination *exam)
 static void add_checks(const hl_page *page, const examination *exam)
 {
     static const char *const verdicts[] = {"ok", "FAILED", "skipped"};
+    bool has_gpu = false;
     int index = -2, version = exam->verification.cuda_version;
     HL_EACH (check, exam->verification.checks) {
         if (check->device_index != index) {
@@ -368,6 +369,7 @@ static void add_checks(const hl_page *page, const examination *exam)
                 hl_page_paragraph(page, HL_INK_BOLD, "", "Checks on cuda:%d, with CUDA %d.%d",
                                   index, version / 1000, version % 1000 / 10);
         }
+        has_gpu |= index >= 0;
         char label[40];
         hl_ink ink = check->verdict == HL_FAILED ? HL_INK_ALERT : HL_INK_PLAIN;
         snprintf(label, sizeof label, "  %-17s%-9s", check->name, verdicts[check->verdict]);
@@ -384,9 +386,10 @@ static void add_checks(const hl_page *page, const examination *exam)
     hl_page_paragraph(page, failed ? HL_INK_ALERT : HL_INK_BOLD, "",
                       "%zu passed, %zu failed, %zu skipped.%s", count_checks(exam, HL_PASSED),
                       failed, count_checks(exam, HL_SKIPPED),
-                      failed && index >= 0 ? " If nothing else was using the GPU, please paste "
-                                             "all of this into a bug report."
-                                           : "");
+                      !has_gpu ? " No NVIDIA GPU was checked."
+                      : failed ? " If nothing else was using the GPU, please paste "
+                                 "all of this into a bug report."
+                               : "");
 }
 
 static void write_text(const examination *exam, const hl_page *page)

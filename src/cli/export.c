@@ -63,19 +63,17 @@ static const hl_option options[] = {
 
 static hotlap_status write_export(hl_export *export, char **operands)
 {
-    size_t count = 0;
-    while (operands[count])
-        count++;
-    if (!count || !export->path)
+    if (!export->path)
         return HL_FAIL(HOTLAP_ERR_ARGUMENT,
-                       "export needs a recording or a trace, and a file to write: `hotlap export "
-                       "PATH -o timeline.pftrace`");
+                       "export needs a file to write: `hotlap export PATH -o timeline.pftrace`");
     if (strcmp(export->path, "-") == 0 && isatty(STDOUT_FILENO))
         return HL_FAIL(HOTLAP_ERR_ARGUMENT, "stdout is a terminal. Give -o a file, or use a pipe");
     HL_TRY(hl_export_check(export));
 
+    hl_paths paths;
     hl_profile profile;
-    HL_TRY(hl_load_showing_progress(&profile, (const char *const *)operands, count, true));
+    HL_TRY(hl_paths_from(&paths, operands));
+    HL_TRY(hl_load_showing_progress(&profile, paths.items, paths.count, true));
     signal(SIGXFSZ, SIG_IGN);
     hotlap_status status = hl_export_write(export, &profile);
     hl_profile_free(&profile);
@@ -104,7 +102,7 @@ static int export_command(char **argv)
 
 const hl_command hl_export_command = {
     .name = "export",
-    .operands = "PATH... -o FILE",
+    .operands = "[PATH...] -o FILE",
     .summary = "Write the timeline of recordings or traces for Perfetto or another viewer.",
     .options = options,
     .usage_exit_status = EXIT_BAD_INPUT,

@@ -1,5 +1,6 @@
 #include "cli/progress.h"
 
+#include "read/directory.h"
 #include "render/page.h"
 
 #include <stdio.h>
@@ -45,4 +46,13 @@ hotlap_status hl_load_showing_progress(hl_profile *profile, const char *const *p
     if (bar.is_shown)
         fputs(CLEAR_LINE, stderr);
     return status;
+}
+
+hotlap_status hl_paths_from(hl_paths *paths, char **operands)
+{
+    paths->newest_text = paths->newest.text;
+    paths->items = operands[0] ? (const char *const *)operands : &paths->newest_text;
+    for (paths->count = 1; operands[0] && operands[paths->count];)
+        paths->count++;
+    return operands[0] ? HOTLAP_OK : hl_newest_recording(hl_runs_directory(), &paths->newest);
 }

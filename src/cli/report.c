@@ -2,7 +2,6 @@
 #include "cli/deliver.h"
 #include "cli/options.h"
 #include "cli/progress.h"
-#include "read/directory.h"
 #include "render/render.h"
 
 #include <unistd.h>
@@ -31,22 +30,16 @@ static const hl_option options[] = {
 
 static hotlap_status load(hl_profile *profile, const report_settings *settings, char **operands)
 {
-    hl_path newest;
-    const char *newest_only[] = {newest.text, NULL}, *const *paths = (const char *const *)operands;
-    if (!paths[0]) {
-        HL_TRY(hl_newest_recording(hl_runs_directory(), &newest));
-        paths = newest_only;
-    }
-    size_t count = 0;
-    while (paths[count])
-        count++;
+    hl_paths paths;
+    HL_TRY(hl_paths_from(&paths, operands));
     if (settings->is_steady && settings->duration_ns)
         return HL_FAIL(HOTLAP_ERR_ARGUMENT,
                        "--steady and --duration each choose a part of the run. Give one of them");
     if (settings->is_steady)
-        return hl_load_steady(profile, paths, count);
-    return settings->duration_ns ? hl_load_interval(profile, paths, count, settings->duration_ns)
-                                 : hl_load_showing_progress(profile, paths, count, false);
+        return hl_load_steady(profile, paths.items, paths.count);
+    return settings->duration_ns
+               ? hl_load_interval(profile, paths.items, paths.count, settings->duration_ns)
+               : hl_load_showing_progress(profile, paths.items, paths.count, false);
 }
 
 static hotlap_status report(report_settings *settings, char **operands)

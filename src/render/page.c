@@ -113,13 +113,24 @@ void hl_page_ink(const hl_page *page, hl_ink ink, const char *text)
     set_ink(page, ink, false);
 }
 
+/* Whether this space stands between a number and its unit. */
+static bool binds_unit(const char *space)
+{
+    static const char *const units[] = {"ns", "us", "ms", "s", "B", "KiB", "MiB", "GiB", "TiB"};
+    size_t length = strcspn(space + 1, " .,;:)");
+    for (size_t at = 0; at < HL_COUNT(units) && space[-1] >= '0' && space[-1] <= '9'; at++)
+        if (strlen(units[at]) == length && memcmp(units[at], space + 1, length) == 0)
+            return true;
+    return false;
+}
+
 static const char *end_of_line(const char *text, size_t width)
 {
     const char *end = fit(text, width);
     if (!*end)
         return end;
     for (const char *space = end; space > text; space--)
-        if (*space == ' ')
+        if (*space == ' ' && !binds_unit(space))
             return space;
     return end;
 }

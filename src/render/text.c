@@ -74,7 +74,8 @@ static void add_wall_time(const hl_page *page, const hl_profile *profile)
         hl_page_paragraph(page, HL_INK_PLAIN, label, "%s of a job that %s", wall.text,
                           profile->state == HL_STATE_RUNNING ? "is still running" : "then ended");
     else if (profile->is_steady)
-        hl_page_paragraph(page, HL_INK_PLAIN, label, "%s after warm-up", wall.text);
+        hl_page_paragraph(page, HL_INK_PLAIN, label,
+                          "%s after warm-up; memory and telemetry cover all the run", wall.text);
     else if (profile->state == HL_STATE_RUNNING)
         hl_page_paragraph(page, HL_INK_PLAIN, label, "%s so far, still running", wall.text);
     else if (profile->state == HL_STATE_EXITED)

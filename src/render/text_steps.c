@@ -82,8 +82,24 @@ static void add_slowest(const hl_page *page, const hl_steps *steps)
     add_line(page, "  Slowest      ", &text);
 }
 
+static void add_ranks(const hl_page *page, const hl_report *report)
+{
+    if (report->ranks.count < 2 && !report->missing_rank_count)
+        return;
+    hl_buffer text = {0};
+    hl_buffer_text(&text, hl_count_cell(report->ranks.count).text);
+    if (report->missing_rank_count)
+        hl_buffer_printf(&text, ", with %s missing",
+                         hl_count_cell(report->missing_rank_count).text);
+    if (report->rank_of_steps)
+        hl_buffer_printf(&text, "; the steps and phases here are rank %" PRId32 "'s",
+                         report->rank_of_steps->process->rank);
+    add_line(page, "  Ranks        ", &text);
+}
+
 void hl_text_steps(const hl_page *page, const hl_report *report)
 {
+    add_ranks(page, report);
     if (!report->steps)
         return;
     add_count(page, report->steps);

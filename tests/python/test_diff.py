@@ -112,6 +112,14 @@ def test_a_row_on_one_side_is_null_on_the_other():
     assert "new\\x1b[31m" in text("a.json", "b.json")
 
 
+def test_adding_workers_does_not_make_the_data_loader_a_new_row():
+    name = "enumerate(DataLoader)#_{}DataLoaderIter.__next__".format
+    before = traced("a.json", extra=name("SingleProcess"))
+    found = diff(before, traced("b.json", extra=name("MultiProcessing")))
+    [loader] = [row for row in found["ops"] if "DataLoader" in row["name"]]
+    assert figures(loader) == ("enumerate(DataLoader)", 500e3, 500e3, "same")
+
+
 def test_paced_runs_pass_and_a_planted_slowdown_is_traced_to_its_span():
     # A stall on a loaded machine rightly widens the noise, so runs that had one are made again.
     def calm(directory, **options):

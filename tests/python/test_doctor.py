@@ -94,6 +94,7 @@ def test_verify_runs_a_kernel_through_opencl_and_passes_only_if_something_was_ch
     found = doctor("--verify", **POCL)
     passed = {f"opencl_{check}": "passed" for check in LOAD_CHECKS}
     assert verdicts(found) == {**passed, "cuda_driver": "skipped"}
+    assert "No NVIDIA GPU was checked." in hotlap("doctor", "--verify", env=POCL).stdout
 
     found = doctor("--verify", status=1, OCL_ICD_VENDORS=Path.cwd())
     assert verdicts(found) == {"opencl_count": "skipped", "cuda_driver": "failed"}

@@ -99,8 +99,8 @@ def test_two_hosts_with_equal_process_ids_and_unequal_clocks(launch):
     started = time.monotonic()
     hosts = [
         launch(
-            *as_host(name, clock), HOTLAP, "run", "--join", "-o", "run", sys.executable, source, rank,
-            env=LOOPBACK,
+            *as_host(name, clock), HOTLAP, "run", "--join", "-o", "run", sys.executable, source,
+            rank, env=LOOPBACK,
         )
         for rank, (name, clock) in enumerate([("alpha", 0), ("beta", 10000)])
     ]  # fmt: skip
