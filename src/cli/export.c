@@ -9,7 +9,6 @@
 #include <unistd.h>
 
 enum {
-    EXIT_BAD_INPUT = 2,
     MOST_STEP_DIGITS = 18
 };
 
@@ -97,7 +96,7 @@ static int export_command(char **argv)
         hl_say("%s", hl_error());
     }
     hl_strings_free(&export->notes);
-    return is_written ? 0 : EXIT_BAD_INPUT;
+    return is_written ? 0 : HL_EXIT_BAD_INPUT;
 }
 
 const hl_command hl_export_command = {
@@ -105,6 +104,6 @@ const hl_command hl_export_command = {
     .operands = "[PATH...] -o FILE",
     .summary = "Write the timeline of recordings or traces for Perfetto or another viewer.",
     .options = options,
-    .usage_exit_status = EXIT_BAD_INPUT,
+    .usage_exit_status = HL_EXIT_BAD_INPUT,
     .run = export_command,
 };

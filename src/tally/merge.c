@@ -226,20 +226,3 @@ hotlap_status hl_sum_merge(hl_sum *sum, const hl_view *view, hl_rate rate, hl_si
     free(job.places);
     return status;
 }
-
-hotlap_status hl_sum_add_tally(hl_sum *sum, const hl_tally *tally)
-{
-    /* This process made the blocks, so the view borrows them and has only to index them. */
-    hl_view view = {.image = {.bytes = tally->base, .size = hl_tally_size(tally)}};
-    view.types = hl_allocate(view.image.size / HL_BLOCK_ALIGN, 1);
-    if (!view.types)
-        return HL_FAIL_MEMORY();
-    for (size_t at = sizeof(hl_file_header); at < view.image.size;) {
-        const hl_block *block = hl_block_at(tally->base, (hl_offset)at);
-        view.types[at / HL_BLOCK_ALIGN] = (uint8_t)block->type;
-        at += block->size;
-    }
-    hotlap_status status = hl_sum_merge(sum, &view, HL_RATE_ONE, HL_ADD);
-    free(view.types);
-    return status;
-}

@@ -26,9 +26,6 @@ void hl_sum_free(hl_sum *sum);
  * figure can end up just below zero: read it with hl_not_negative(). */
 hotlap_status hl_sum_merge(hl_sum *sum, const hl_view *view, hl_rate rate, hl_sign sign);
 
-/* Adds a tally from hl_tally_new(). */
-hotlap_status hl_sum_add_tally(hl_sum *sum, const hl_tally *tally);
-
 static inline uint64_t hl_not_negative(uint64_t figure)
 {
     return figure > INT64_MAX ? 0 : figure;

@@ -55,7 +55,7 @@ static void widen_buckets(hl_steps_block *steps)
     steps->bucket_shift++;
 }
 
-void hl_keep_if_slow(hl_step slowest[HL_SLOWEST_STEPS], const hl_step *step)
+static void keep_if_slow(hl_step slowest[HL_SLOWEST_STEPS], const hl_step *step)
 {
     hl_step *shortest = slowest;
     for (hl_step *kept = slowest; kept < slowest + HL_SLOWEST_STEPS; kept++) {
@@ -79,7 +79,7 @@ void hl_steps_file_latest(hl_steps_block *steps)
         widen_buckets(steps);
     hl_bucket_merge(&steps->buckets[(steps->count - 1) >> steps->bucket_shift], &one);
     if (steps->count > HL_EARLY_STEPS)
-        hl_keep_if_slow(steps->slowest, step);
+        keep_if_slow(steps->slowest, step);
 }
 
 /* ---- Adding ---- */

@@ -46,9 +46,6 @@ void hl_steps_judge_warmup(hl_steps_block *steps);
 /* Puts the latest step into the history and among the slowest. A reader does this to its copy. */
 void hl_steps_file_latest(hl_steps_block *steps);
 
-/* Keeps `step` in place of the shortest of `slowest`, if it is longer. */
-void hl_keep_if_slow(hl_step slowest[HL_SLOWEST_STEPS], const hl_step *step);
-
 void hl_bucket_merge(hl_step_bucket *sum, const hl_step_bucket *other);
 
 #endif

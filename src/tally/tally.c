@@ -121,13 +121,6 @@ bool hl_tally_init(hl_tally *tally, char *base, uint64_t capacity, const hl_tall
     return tally->overflow_name != 0;
 }
 
-void hl_tally_release(hl_tally *tally)
-{
-    hl_map_free(&tally->names);
-    hl_map_free(&tally->counters);
-    hl_map_free(&tally->device_blocks);
-}
-
 hotlap_status hl_tally_new(hl_tally *tally, hl_file_kind kind, const hl_tally_limits *limits)
 {
     /* Address space is taken at once so that blocks never move. Pages cost nothing until used. */
@@ -148,7 +141,9 @@ hotlap_status hl_tally_new(hl_tally *tally, hl_file_kind kind, const hl_tally_li
 
 void hl_tally_free(hl_tally *tally)
 {
-    hl_tally_release(tally);
+    hl_map_free(&tally->names);
+    hl_map_free(&tally->counters);
+    hl_map_free(&tally->device_blocks);
     if (tally->base)
         munmap(tally->base, tally->capacity);
     *tally = (hl_tally){0};

@@ -75,7 +75,6 @@ HL_INLINE uint64_t hl_child_key(hl_offset parent, uint64_t name_hash)
 /* `base` is zeroed memory that starts with a file header. False when there is no room. */
 bool hl_tally_init(hl_tally *tally, char *base, uint64_t capacity, const hl_tally_limits *limits,
                    hl_reserve_function *reserve, void *reserve_context);
-void hl_tally_release(hl_tally *tally);
 
 /* The same in memory of its own, with ticks that are nanoseconds. */
 hotlap_status hl_tally_new(hl_tally *tally, hl_file_kind kind, const hl_tally_limits *limits);
