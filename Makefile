@@ -92,7 +92,7 @@ test-c: build-tests
 	cd $(BUILD) && ctest --output-on-failure
 
 test-python: build-tests $(TEST_ENVIRONMENT)
-	$(call PYTEST,$(VENV)) -m 'not slow'
+	$(call PYTEST,$(VENV)) -m 'not slow' --numprocesses auto --maxprocesses 8 --dist loadfile
 
 test-slow: build-tests $(TEST_ENVIRONMENT)
 	$(call PYTEST,$(VENV)) -m slow
