@@ -14,6 +14,9 @@ if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
+# pytest-benchmark would take the suites that tests start for parallel ones, and time nothing.
+os.environ.pop("PYTEST_XDIST_WORKER", None)
+
 
 @pytest.fixture(autouse=True)
 def _clean_slate(tmp_path, monkeypatch):
