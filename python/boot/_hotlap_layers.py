@@ -26,8 +26,12 @@ _MOST_PARTS = 1024  # of one output, that are looked at
 _PROBES = 4
 
 _library = _hotlap_hooks._load_library()
-_enter, _leave = _library.hotlap_layers_enter, _library.hotlap_layers_leave
-_leave.argtypes = [ctypes.c_uint64]
+_library.hotlap_layers_builtin.restype = ctypes.py_object
+try:
+    _enter, _leave = _library.hotlap_layers_builtin(0), _library.hotlap_layers_builtin(1)
+except ValueError:  # an embedded Python may hide its symbols
+    _enter, _leave = _library.hotlap_layers_enter, _library.hotlap_layers_leave
+    _leave.argtypes = [ctypes.c_uint64]
 _library.hotlap_layers_weigh.argtypes = [ctypes.c_int32, ctypes.c_uint64]
 
 _torch: Any = None
