@@ -53,12 +53,13 @@ def quiet_profile() -> hotlap.profile:
     return hotlap.profile(quiet=True)
 
 
-def trial(step: Step, mode: Mode, steps: int) -> Callable[[], float]:
-    """Nanoseconds a step, with the mode's start, first step and stop left out."""
+def trial(step: Step, mode: Mode, steps: int, warm_up: int) -> Callable[[], float]:
+    """Nanoseconds a step, with the mode's start and stop left out, and any step to warm up."""
 
     def run() -> float:
         with mode():
-            step()
+            for _ in range(warm_up):
+                step()
             start = time.perf_counter_ns()
             for _ in range(steps):
                 step()
@@ -78,13 +79,14 @@ def spans_in(step: Step) -> int:
 
 
 def compare(
-    step: Step, modes: dict[str, Mode], steps: int, rounds: int, spans: int
+    step: Step, modes: dict[str, Mode], steps: int, rounds: int, spans: int, warm_up: int = 1
 ) -> dict[str, list[float]]:
-    trials = {name: trial(step, mode, steps) for name, mode in modes.items()}
+    modes = {"bare": contextlib.nullcontext, **modes}
+    trials = {name: trial(step, mode, steps, warm_up) for name, mode in modes.items()}
     with quiet_profile() as profile:
         set_hook(False)
-        times = interleave({"bare": trial(step, contextlib.nullcontext, steps), **trials}, rounds)
-    assert span_count(profile) == spans * (steps + 1) * rounds
+        times = interleave(trials, rounds)
+    assert span_count(profile) == spans * (steps + warm_up) * rounds
     return times
 
 
@@ -122,11 +124,16 @@ def resnet_step() -> Figure:
 
     step()
     spans = spans_in(step)
-    times = compare(step, {"hotlap": hooked}, 1, 200, spans)
+    # One step differs from the next by far more than 1%, so it takes this many to tell.
+    times = compare(step, {"hotlap": hooked}, 1, 800, spans, warm_up=0)
+    ratios = sorted(a / b for a, b in zip(times["hotlap"], times["bare"], strict=True))
+    middle, reach = len(ratios) // 2, round(0.98 * len(ratios) ** 0.5)
+    low, high = ratios[middle - reach] - 1, ratios[middle + reach] - 1
     return Figure(
         "A ResNet-18 training step, slower by",
         (median_ratio(times["hotlap"], times["bare"]) - 1) * 100,
         "%",
+        f"95% interval {low:.2%} to {high:.2%}; "
         f"{statistics.median(times['bare']) / 1e6:.0f} ms and {spans} spans a step",
         at_most=1,
     )

@@ -33,7 +33,7 @@ def start_up() -> Figure:
     return Figure("hotlap run -- true, added", added, " ms", at_most=20)
 
 
-def peak_bytes(steps: int, directory: str | None = None) -> int:
+def resident_bytes(steps: int, directory: str | None = None) -> int:
     command = [sys.executable, str(ROOT / "bench/tiny_ops.py"), str(steps)]
     if directory:
         flags = ["--quiet", "-o", directory, "--timeline-size", str(TIMELINE_BYTES)]
@@ -42,11 +42,11 @@ def peak_bytes(steps: int, directory: str | None = None) -> int:
 
 
 def flat_cost() -> Iterator[Figure]:
-    short = (peak_bytes(STEPS, "short") - peak_bytes(STEPS)) / MIB
-    long = (peak_bytes(10 * STEPS, "long") - peak_bytes(10 * STEPS)) / MIB
+    short = (resident_bytes(STEPS, "short") - resident_bytes(STEPS)) / MIB
+    long = (resident_bytes(10 * STEPS, "long") - resident_bytes(10 * STEPS)) / MIB
     detail = f"{short:.1f} MiB over {STEPS} tiny-ops steps"
     yield Figure("Memory added to a run 10x as long", long, " MiB", detail, at_most=32)
-    # PyTorch's own peak differs by a few MiB from one run to the next.
+    # PyTorch's own heap differs by a few MiB from one run to the next.
     yield Figure("Of which more than to the shorter run", long - short, " MiB", at_most=4)
 
     trials = {name: partial(milliseconds, HOTLAP, "report", name) for name in ("short", "long")}

@@ -1,8 +1,9 @@
 """The worst case for a profiler: operators that do almost nothing.
 
-As a program, it runs the given number of steps and prints its peak memory in bytes.
+As a program, it runs the given number of steps and prints its resident memory in bytes.
 """
 
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -26,8 +27,21 @@ def make_step() -> Callable[[], None]:
     return step
 
 
+def resident_bytes() -> int:
+    """Without other libraries' pages, which vary by tens of MiB with the page cache."""
+    kib, field = 0, ""
+    for line in Path("/proc/self/smaps").read_text().splitlines():
+        name, value, *_ = line.split()
+        if not name.endswith(":"):
+            is_hotlaps = re.search(r"/libhotlap[^/]*$|\.(process|timeline)$", line)
+            field = "Rss:" if is_hotlaps else "Anonymous:"
+        elif name == field:
+            kib += int(value)
+    return kib * 1024
+
+
 if __name__ == "__main__":
     one_step = make_step()
     for _ in range(int(sys.argv[1])):
         one_step()
-    print(int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024)
+    print(resident_bytes())
