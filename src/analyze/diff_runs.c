@@ -76,7 +76,7 @@ static bool add_times(hl_diff *diff, const hl_report *report)
                       hl_steady_ns(steps) != steps->after_warmup.of[HL_PHASE_OTHER];
     for (hl_phase phase = 0; has_phases && phase < HL_PHASES; phase++)
         is_whole &= add_sample(diff, HL_DIFF_PHASES, text_label(hl_phase_names[phase], ""),
-                               steps->after_warmup.of[phase] / hl_steady_count(steps), 0);
+                               hl_steady_mean(steps, phase), 0);
     return is_whole;
 }
 

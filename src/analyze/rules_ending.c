@@ -152,9 +152,11 @@ static uint64_t size_at(const char *text)
         number = number * 10 + (*text - '0');
         scale /= is_fraction ? 10 : 1;
     }
-    for (size_t at = 0; at < HL_COUNT(units); at++, scale *= 1024)
+    for (size_t at = 0; at < HL_COUNT(units); at++) {
         if (strncmp(text, units[at], strlen(units[at])) == 0)
             return number * scale < INT64_MAX ? (uint64_t)(number * scale + 0.5L) : 0;
+        scale *= 1024;
+    }
     return 0;
 }
 

@@ -51,7 +51,7 @@ void hl_find_input_bound(const hl_report *report, hl_finding *finding)
     hl_note_rank(report, finding, worst_process);
     hl_buffer_printf(&finding->message,
                      ": each step waits %s for its batch, which is %s of the step. At stake: %s.",
-                     hl_duration_cell(data_ns / hl_steady_count(worst)).text,
+                     hl_duration_cell(hl_steady_mean(worst, HL_PHASE_DATA)).text,
                      hl_share_cell(data_ns, hl_steady_ns(worst), 0).text,
                      hl_duration_cell(finding->at_stake_ns).text);
     hl_note_number(finding, "data_ns", data_ns);
@@ -69,21 +69,17 @@ void hl_find_input_bound(const hl_report *report, hl_finding *finding)
 
 /* ---- straggler ---- */
 
-static uint64_t mean_of(const hl_rank *rank, hl_step_figure figure)
-{
-    return rank->steps.after_warmup.of[figure] / HL_MAX(hl_steady_count(&rank->steps), 1);
-}
-
 /* Under DDP the others wait in their backward pass, which then hides a slow one. */
-static uint64_t extra_in(const hl_rank *slow, const hl_rank *typical, hl_phase phase)
+static uint64_t extra_in(const hl_steps *slow, const hl_steps *typical, hl_phase phase)
 {
-    uint64_t theirs = mean_of(typical, phase), own = mean_of(slow, phase);
+    uint64_t theirs = hl_steady_mean(typical, phase), own = hl_steady_mean(slow, phase);
     if (phase == HL_PHASE_BACKWARD) {
-        theirs = hl_excess(theirs, mean_of(typical, HL_STEP_COLLECTIVE));
-        own = hl_excess(own, mean_of(slow, HL_STEP_COLLECTIVE));
+        theirs = hl_excess(theirs, hl_steady_mean(typical, HL_STEP_COLLECTIVE));
+        own = hl_excess(own, hl_steady_mean(slow, HL_STEP_COLLECTIVE));
     }
-    return HL_MAX(hl_excess(own, theirs), hl_excess(mean_of(slow, HL_STEP_DEVICE + phase),
-                                                    mean_of(typical, HL_STEP_DEVICE + phase)));
+    return HL_MAX(hl_excess(own, theirs),
+                  hl_excess(hl_steady_mean(slow, HL_STEP_DEVICE + phase),
+                            hl_steady_mean(typical, HL_STEP_DEVICE + phase)));
 }
 
 void hl_find_straggler(const hl_report *report, hl_finding *finding)
@@ -105,12 +101,13 @@ void hl_find_straggler(const hl_report *report, hl_finding *finding)
     hl_note_number(finding, "wait_ns", slow->wait_ns);
     hl_note_number(finding, "others_wait_ns", typical->wait_ns);
 
+    const hl_steps *own = &slow->steps, *theirs = &typical->steps;
     hl_phase worst = HL_PHASE_DATA;
     for (hl_phase phase = 0; phase < HL_PHASES; phase++)
-        worst = extra_in(slow, typical, phase) > extra_in(slow, typical, worst) ? phase : worst;
+        worst = extra_in(own, theirs, phase) > extra_in(own, theirs, worst) ? phase : worst;
     uint64_t evaluation_ns = hl_excess(slow->steps.evaluation_ns, typical->steps.evaluation_ns);
     bool evaluates_alone = evaluation_ns > finding->at_stake_ns / 2;
-    bool is_explained = !evaluates_alone && extra_in(slow, typical, worst) > gap_ns / 2;
+    bool is_explained = !evaluates_alone && extra_in(own, theirs, worst) > gap_ns / 2;
     if (evaluates_alone) {
         hl_buffer_printf(&finding->message, " It spends %s more on evaluation.",
                          hl_duration_cell(evaluation_ns).text);
@@ -118,7 +115,7 @@ void hl_find_straggler(const hl_report *report, hl_finding *finding)
     }
     if (is_explained) {
         hl_buffer_printf(&finding->message, " It spends %s more %s.",
-                         hl_duration_cell(extra_in(slow, typical, worst)).text, in_phase[worst]);
+                         hl_duration_cell(extra_in(own, theirs, worst)).text, in_phase[worst]);
         hl_note_text(finding, "phase", hl_phase_names[worst]);
     }
     hl_buffer_printf(&finding->message, " At stake: %s.",

@@ -47,12 +47,14 @@ static bool is_in_node(const hl_thread *thread)
 static NOT_INLINE void begin_node(const char *name, size_t length, uint64_t hash, uint64_t key)
 {
     static const bool never = false;
-    hl_thread *thread = HL_LOAD(hl_this_thread->detour) ? hl_thread_ready() : hl_this_thread;
-    hl_stepper *stepper = thread ? &thread->session->stepper : NULL;
+    bool is_ready = !HL_LOAD(hl_this_thread->detour) || hl_thread_ready();
+    hl_thread *thread = hl_this_thread;
     begin_span(name, length, hash, key);
-    if (!thread || thread != hl_this_thread || thread->stack.top->key != key ||
-        thread->open_node_count == HL_MOST_OPEN_NODES ||
-        HL_LOAD(stepper->compiler) == (uintptr_t)thread)
+    if (!is_ready || thread != hl_this_thread || thread->stack.top->key != key ||
+        thread->open_node_count == HL_MOST_OPEN_NODES)
+        return;
+    hl_stepper *stepper = &thread->session->stepper;
+    if (HL_LOAD(stepper->compiler) == (uintptr_t)thread)
         return;
 
     if (!is_in_node(thread) && !hl_stepper_begin_node(stepper))

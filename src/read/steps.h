@@ -52,6 +52,11 @@ static inline uint64_t hl_steady_count(const hl_steps *steps)
     return steps->count - steps->warmup_count;
 }
 
+static inline uint64_t hl_steady_mean(const hl_steps *steps, hl_step_figure figure)
+{
+    return steps->after_warmup.of[figure] / HL_MAX(hl_steady_count(steps), 1);
+}
+
 static inline uint64_t hl_steady_ns(const hl_steps *steps)
 {
     return hl_phases_sum(steps->after_warmup.of);

@@ -283,7 +283,7 @@ void hl_note_source(hl_source source, hl_source_state state, const char *reason)
 
     hl_session *session = hl_session_current();
     if (session) {
-        /* Only this session spent the time, so only this one is told. */
+        /* Only the current session spent the time, so only this one is told. */
         copy_source(session, source);
         session->store.sources[source]->since_unix_ns = hl_unix_ns();
         if (was_loading)

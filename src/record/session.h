@@ -38,7 +38,7 @@ typedef struct hl_session {
     bool has_directory; /* or its files are unlinked */
     bool timeline_has_failed;
 
-    uint32_t generation; /* tells this session's spans from an earlier one's */
+    uint32_t generation; /* tells its spans from an earlier session's */
     uint32_t holders;    /* the recorder, and each thread with a lane */
     HL_VECTOR(hl_thread *) lanes;
     hl_thread *free_lanes;
@@ -92,7 +92,7 @@ uint32_t hl_fork_count(void);
 /* The options that `hotlap run` was given, as HL_RING_* bits. */
 uint32_t hl_run_options(void);
 
-/* Holds for this session, later ones, and those of forked children. */
+/* Holds for the current session, later ones, and those of forked children. */
 void hl_note_source(hl_source source, hl_source_state state, const char *reason);
 
 /* What was last noted of a source. */

@@ -24,7 +24,8 @@ static hl_launch_place place_among_launchers(void)
 
 uint64_t hl_joined_timeline_bytes(uint64_t bytes)
 {
-    uint64_t share = bytes / HL_MAX(place_among_launchers().local_size, 1);
+    uint32_t launcher_count = place_among_launchers().local_size;
+    uint64_t share = bytes / HL_MAX(launcher_count, 1);
     return bytes ? HL_MAX(share, HL_LEAST_TIMELINE_BYTES) : 0;
 }
 
