@@ -38,6 +38,15 @@ hl_file_kind hl_file_kind_of(const char *name)
     return HL_FILE_OTHER;
 }
 
+bool hl_is_file_or_draft(const char *name)
+{
+    char finished[NAME_MAX + 1];
+    hl_copy_text(finished, sizeof finished, name);
+    if (hl_ends_with(finished, HL_DRAFT_ENDING))
+        finished[strlen(finished) - strlen(HL_DRAFT_ENDING)] = '\0';
+    return hl_file_kind_of(finished) != HL_FILE_OTHER;
+}
+
 pid_t hl_file_writer_pid(const char *name)
 {
     if (hl_file_kind_of(name) == HL_FILE_OTHER)

@@ -105,6 +105,9 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the format is little-
 
 hl_file_kind hl_file_kind_of(const char *name);
 
+/* Whether it names one of a recording's files, complete or a draft. */
+bool hl_is_file_or_draft(const char *name);
+
 /* For a name whose kind is known, else 0. */
 pid_t hl_file_writer_pid(const char *name);
 

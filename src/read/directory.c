@@ -13,7 +13,7 @@
 static bool holds_recording(const hl_strings *names)
 {
     HL_EACH (name, *names)
-        if (hl_file_kind_of(*name) != HL_FILE_OTHER)
+        if (hl_is_file_or_draft(*name))
             return true;
     return false;
 }

@@ -65,7 +65,7 @@ static hotlap_status add_entry(input_search *search, const char *folder, const c
 static bool could_hold_traces(const hl_strings *names)
 {
     HL_EACH (name, *names)
-        if (hl_file_kind_of(*name) != HL_FILE_OTHER)
+        if (hl_is_file_or_draft(*name))
             return false;
     return names->count != 0;
 }

@@ -18,12 +18,8 @@
 
 static bool is_ours(const char *name)
 {
-    char finished[NAME_MAX + 1];
-    hl_copy_text(finished, sizeof finished, name);
-    if (hl_ends_with(finished, HL_DRAFT_ENDING))
-        finished[strlen(finished) - strlen(HL_DRAFT_ENDING)] = '\0';
     /* NFS gives a file that is replaced while it is open a name of its own. */
-    return hl_file_kind_of(finished) != HL_FILE_OTHER || strncmp(name, ".nfs", 4) == 0 ||
+    return hl_is_file_or_draft(name) || strncmp(name, ".nfs", 4) == 0 ||
            strncmp(name, HL_REPORTED_PREFIX, strlen(HL_REPORTED_PREFIX)) == 0;
 }
 

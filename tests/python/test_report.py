@@ -205,6 +205,16 @@ def test_bad_usage_exits_with_2(arguments, words):
     assert Path("notes.txt").read_text() == "the user's"
 
 
+@pytest.mark.parametrize("arguments", [[], ["hotlap-runs/2"]])
+def test_a_run_that_left_only_a_draft_is_not_taken_for_traces_or_passed_over(arguments):
+    hotlap("run", "-o", "hotlap-runs/1", "true")
+    [finished] = Path("hotlap-runs/1").glob("*.run")
+    Path("hotlap-runs/2").mkdir()
+    shutil.copy(finished, f"hotlap-runs/2/{finished.name}.tmp")
+    said = hotlap("report", *arguments, status=2).stderr
+    assert "hotlap-runs/2 holds no totals: the job was killed as it started" in said
+
+
 def test_an_unknown_or_missing_subcommand_shows_the_usage():
     assert "hotlap run" in hotlap(status=2).stderr
     assert "put `run` before it" in hotlap("python", "train.py", status=2).stderr
