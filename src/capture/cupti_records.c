@@ -30,7 +30,7 @@ static struct {
     hl_matcher matcher;
     known_kernel kernels[512];
     uint64_t ignored_until_ns; /* in a buffer that was lent before the session began */
-    bool has_any;
+    bool has_any;              /* read without the lock */
 
     hl_ledger ledger;
     HL_VECTOR(memory_event) memory_events; /* until they can be put in order */
@@ -279,7 +279,7 @@ static void forget_records(void)
     hl_ledger_free(&records.ledger);
     records.generation = 0;
     records.replayed_ns = 0;
-    records.has_any = false;
+    HL_STORE(records.has_any, false);
 }
 
 /* Sets `now_ns` to the time by CUPTI's clock. */
@@ -331,7 +331,8 @@ void hl_cupti_read_buffer(uint8_t *buffer, size_t size, uint32_t generation, boo
     if (open_delivery(&delivery, &now_ns)) {
         records.ignored_until_ns = generation == records.generation ? 0 : delivery.start_ns;
         memset(records.kernels, 0, sizeof records.kernels);
-        records.has_any |= count != 0;
+        if (count)
+            HL_STORE(records.has_any, true);
         for (size_t at = 0; at < count; at++)
             read_record(&delivery, all[at], is_overtaking);
         hl_match_waiting(&records.matcher, &delivery, 0);

@@ -193,7 +193,7 @@ void hl_process_take_stock(hl_process_block *process, bool is_finished)
     if (hl_procfs_memory(HL_THIS_PROCESS, &memory))
         process->peak_rss_bytes = memory.peak_rss_bytes;
     if (is_finished)
-        process->flags |= HL_PROCESS_FINISHED;
+        HL_STORE(process->flags, process->flags | HL_PROCESS_FINISHED);
 }
 
 /* Writers do not stop for a copy. It sees what a reader in another process would, for which the

@@ -53,7 +53,7 @@ static bool keeps_timeline(const hl_session *session)
 {
     /* The process that stopped the recording may have later ones under way. */
     bool is_left_over = HL_LOAD(session->ring.shared->options) & HL_RING_STOPPED &&
-                        !(session->store.process->flags & HL_PROCESS_IS_BLOCK);
+                        !(HL_LOAD(session->store.process->flags) & HL_PROCESS_IS_BLOCK);
     return session->ring.shared->slot_count && !is_left_over;
 }
 
