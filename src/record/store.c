@@ -15,7 +15,7 @@
 /* As far as a timeline word can name a node. Only what has been reserved on disk is touched. */
 #define MAPPING_BYTES ((uint64_t)HL_BLOCK_ALIGN << HL_WORD_NODE_BITS)
 
-/* Under `ulimit -v`, address space is the job's to use. */
+/* Under `ulimit -v`, address space is the job's to use. An emulator may have little, too. */
 #define FRUGAL_MAPPING_BYTES (16 * HL_MIB)
 
 hl_origin hl_origin_now(bool uses_cpu_counter)
@@ -52,9 +52,14 @@ static bool map_tally(hl_store *store, uint64_t id)
 {
     struct rlimit limit;
     bool is_limited = getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
-    uint64_t capacity = is_limited ? FRUGAL_MAPPING_BYTES : MAPPING_BYTES;
-    char *base =
-        reserve(store, sizeof(hl_file_header)) ? hl_held_map(&store->file, capacity) : NULL;
+    if (!reserve(store, sizeof(hl_file_header)))
+        return false;
+    uint64_t capacity = MAPPING_BYTES;
+    char *base = is_limited ? NULL : hl_held_map(&store->file, capacity);
+    if (!base) {
+        capacity = FRUGAL_MAPPING_BYTES;
+        base = hl_held_map(&store->file, capacity);
+    }
     if (!base)
         return false;
     hl_header_init((hl_file_header *)base, HL_FILE_PROCESS, id);

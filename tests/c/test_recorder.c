@@ -311,7 +311,9 @@ static void a_forked_child_gets_its_own_file(void **state)
     assert_int_equal(count_of(&loaded.report, "child"), 5);
     assert_int_equal(lost_of(&loaded.report, "unmatched_ends"), 0);
     require(loaded.report.processes.count == 2);
-    const hl_process *process = loaded.report.processes.items[1];
+    /* Either may be first: qemu gives a child its parent's start time, and pids wrap around. */
+    const hl_process **both = loaded.report.processes.items;
+    const hl_process *process = both[both[0]->pid == (uint32_t)getpid()];
     assert_int_equal(process->pid, child);
     require(process->open_spans.count == 1);
     assert_string_equal(process->open_spans.items[0].name, "open at _exit");
