@@ -13,7 +13,7 @@ typedef struct directory_state {
     hl_earlier baselines; /* or with `is_steady` the totals at the end of warm-up */
     bool is_steady;
     hl_map files_by_timeline; /* a timeline's id, hashed -> how many process files name it */
-    bool has_run, has_live_run, has_unended_run, has_live_process;
+    bool has_run, has_fold, has_live_run, has_unended_run, has_live_process;
 
     /* The one process whose end is known even if it was killed. */
     uint32_t command_pid;
@@ -300,6 +300,7 @@ static hotlap_status add_file(void *context, hl_view *view, const char *path)
         status = keep_moment(&state->baselines, &moment);
         break;
     case HL_FILE_FOLDED:
+        state->has_fold = true;
         status = add_folded(state, &moment);
         break;
     case HL_FILE_PROCESS:
@@ -329,8 +330,7 @@ hotlap_status hl_reading_add_directory(hl_reading *reading, const char *director
                                : HOTLAP_OK;
     if (status == HOTLAP_OK)
         status = hl_visit_recording(directory, add_file, &state, has_changed);
-    if (!state.has_run && state.files_by_timeline.count == 0 && status == HOTLAP_OK &&
-        !reading->profile->processes.count)
+    if (status == HOTLAP_OK && !state.has_run && !state.has_fold && !state.files_by_timeline.count)
         status = HL_FAIL(HOTLAP_ERR_FORMAT,
                          "%s holds no totals: the job was killed as it started, or the recording's "
                          "files are missing. Copy the whole directory again",

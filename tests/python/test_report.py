@@ -205,7 +205,7 @@ def test_bad_usage_exits_with_2(arguments, words):
     assert Path("notes.txt").read_text() == "the user's"
 
 
-@pytest.mark.parametrize("arguments", [[], ["hotlap-runs/2"]])
+@pytest.mark.parametrize("arguments", [[], ["hotlap-runs/2"], ["hotlap-runs/1", "hotlap-runs/2"]])
 def test_a_run_that_left_only_a_draft_is_not_taken_for_traces_or_passed_over(arguments):
     hotlap("run", "-o", "hotlap-runs/1", "true")
     [finished] = Path("hotlap-runs/1").glob("*.run")
